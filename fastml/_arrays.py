@@ -1,0 +1,44 @@
+"""Array types and allocation shared by every layer."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+Matrix = Any  # a dense array or a SciPy CSR matrix
+
+_CACHE_LINE = 64
+_WORTH_ALIGNING = 16_384  # bytes; finding an array's address costs more than small ones gain
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """An array that starts on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < _WORTH_ALIGNING:
+        return np.empty(shape, dtype)
+    space = np.empty(size + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, space.data, -space.ctypes.data % _CACHE_LINE)
+
+
+def read_only(array: Array) -> Array:
+    """A read-only view: it guards the input, and one compilation then serves all inputs."""
+    view = array.view(np.ndarray)
+    view.flags.writeable = False
+    return view
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def dot(a: Array, b: Array) -> float:
+    """A dot product without BLAS, whose threads would spin and change the rounding."""
+    return float(np.einsum("i,i->", a, b))
+
+
+def row_blocks(rows: int, row_size: float, block_size: int = 1 << 18) -> list[slice]:
+    """Slices of about `block_size` elements, which bound the memory of a NumPy pass."""
+    step = max(1, int(block_size / max(row_size, 1)))
+    return [slice(top, min(top + step, rows)) for top in range(0, rows, step)]

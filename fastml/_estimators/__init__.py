@@ -1,0 +1,1 @@
+"""Thin classes: validate once, state the problem, call a solver, store the result."""

@@ -1,0 +1,67 @@
+"""Rules for parameter values, with errors that say what is allowed."""
+
+import math
+from collections.abc import Callable, Mapping
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class InvalidParameterError(ValueError, TypeError):
+    """Both, as scikit-learn's is, so that existing handlers keep working."""
+
+
+class Rule(NamedTuple):
+    description: str
+    accepts: Callable[[Any], object]
+
+    def otherwise(self, other: "Rule") -> "Rule":
+        return Rule(
+            f"{self.description} or {other.description}",
+            lambda value: self.accepts(value) or other.accepts(value),
+        )
+
+
+def one_of(*options: str) -> Rule:
+    return Rule(
+        ", ".join(map(repr, options)), lambda value: isinstance(value, str) and value in options
+    )
+
+
+def integer_from(lowest: int) -> Rule:
+    return Rule(
+        f"an integer from {lowest} to 2**63 - 1",
+        lambda value: isinstance(value, Integral) and lowest <= int(value) < 2**63,
+    )
+
+
+def _number(description: str, accepts: Callable[[float], bool]) -> Rule:
+    def accepts_real(value: Any) -> bool:
+        try:
+            return isinstance(value, Real) and accepts(float(value))
+        except OverflowError:
+            return False
+
+    return Rule(description, accepts_real)
+
+
+FINITE = _number("a finite number", math.isfinite)
+NON_NEGATIVE = _number("a finite number >= 0", lambda value: 0 <= value < math.inf)
+POSITIVE = _number("a finite number > 0", lambda value: 0 < value < math.inf)
+POSITIVE_OR_INFINITE = _number("a number > 0", lambda value: value > 0)
+BOOLEAN = Rule("True or False", lambda value: isinstance(value, bool | np.bool_))
+NONE = Rule("None", lambda value: value is None)
+CALLABLE = Rule("a callable", callable)
+N_JOBS = Rule(
+    "a nonzero integer", lambda value: isinstance(value, Integral) and value != 0
+).otherwise(NONE)
+
+
+def check_parameters(owner: str, rules: Mapping[str, Rule], values: Mapping[str, Any]) -> None:
+    for name, rule in rules.items():
+        if not rule.accepts(values[name]):
+            raise InvalidParameterError(
+                f"The {name!r} parameter of {owner} must be {rule.description}. "
+                f"Got {values[name]!r} instead."
+            )

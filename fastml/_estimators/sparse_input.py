@@ -1,0 +1,80 @@
+"""Sparse input made safe for compiled code, ours and SciPy's, without touching the original."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastml._arrays import Array, Matrix
+
+
+def checked_csr(X: Any) -> Matrix:
+    """A new CSR array with sorted, distinct indices in range. It shares memory with X if it can."""
+    if X.ndim != 2:
+        raise ValueError(f"Expected 2D input, got a sparse array of shape {X.shape}.")
+    if X.format in ("csr", "csc", "bsr"):
+        X = _rebuilt_compressed(X)
+    elif X.format == "coo":
+        _check_indices(X.row, X.shape[0])
+        _check_indices(X.col, X.shape[1])
+        X = sp.coo_array((_values(X.data), (X.row, X.col)), shape=X.shape)
+    else:
+        if X.format == "lil":
+            lengths = list(map(len, X.rows))
+            _require(
+                len(lengths) == X.shape[0] and lengths == list(map(len, X.data)),
+                "rows and data differ in length",
+            )
+        elif X.format == "dia":
+            X = sp.dia_array((X.data, X.offsets), shape=X.shape)  # checks that they agree
+        X = _rebuilt_compressed(X.tocsr())
+    X = X.tocsr()
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def _rebuilt_compressed(X: Any) -> Matrix:
+    lines, width = X.shape[::-1] if X.format == "csc" else X.shape
+    _require(X.data.ndim == (3 if X.format == "bsr" else 1), "data has the wrong shape")
+    if X.format == "bsr":
+        _require(
+            0 not in X.blocksize and not np.remainder(X.shape, X.blocksize).any(),
+            "blocks do not tile it",
+        )
+        lines, width = lines // X.blocksize[0], width // X.blocksize[1]
+    indptr = X.indptr
+    _require(
+        indptr.shape == (lines + 1,) and indptr.dtype.kind in "iu",
+        "indptr has the wrong shape or type",
+    )
+    _require(indptr[0] == 0 and (indptr[1:] >= indptr[:-1]).all(), "indptr does not rise from zero")
+    _require(
+        indptr[-1] <= min(len(X.indices), len(X.data)), "indptr points past the stored entries"
+    )
+    indices = X.indices[: indptr[-1]]
+    _check_indices(indices, width)
+    parts = (
+        _values(X.data[: indptr[-1]]),
+        np.require(indices, None, "CA"),
+        np.require(indptr, None, "CA"),
+    )
+    return getattr(sp, f"{X.format}_array")(parts, shape=X.shape)
+
+
+def _values(data: Array) -> Array:
+    # Widened before repeated entries are summed. Complex data is left for its own error.
+    return data if data.dtype.kind == "c" else np.require(data, np.float64, "CA")
+
+
+def _check_indices(indices: Array, width: int) -> None:
+    _require(indices.ndim == 1 and indices.dtype.kind in "iu", "indices are not a list of integers")
+    _require(
+        not len(indices) or 0 <= indices.min() <= indices.max() < width, "an index is out of range"
+    )
+
+
+def _require(condition: object, fault: str) -> None:
+    if not condition:
+        raise ValueError(f"The sparse matrix is malformed: {fault}.")

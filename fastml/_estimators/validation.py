@@ -1,0 +1,97 @@
+"""Turning what users pass into what the solvers trust. Nothing here writes to its input."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils import assert_all_finite, check_array, column_or_1d
+from sklearn.utils.validation import validate_data
+
+from fastml._arrays import Array, Matrix, row_blocks
+from fastml._estimators.sparse_input import checked_csr
+
+_SUMMABLE = 1e300  # bounds on variables; adding up larger ones could overflow
+
+
+def _as_table(X: Any, check: Callable[..., Any], dtype: Any) -> Matrix:
+    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
+        raise ValueError(
+            "Input contains masked values, which are missing like NaN. Fill them first."
+        )
+    was_sparse = sp.issparse(X)
+    X = check(checked_csr(X) if was_sparse else X, accept_sparse="csr", dtype=dtype, order="C")
+    if sp.issparse(X):
+        return X if was_sparse else checked_csr(X)
+    return np.require(X, None, "CAE")
+
+
+def as_table(X: Any, name: str) -> Matrix:
+    """A finite float64 table: C-ordered, or canonical CSR."""
+    return _as_table(X, lambda X, **options: check_array(X, input_name=name, **options), np.float64)
+
+
+def estimator_table(estimator: Any, X: Any, *, fitting: bool, keep_float32: bool = False) -> Matrix:
+    """`as_table`, which also records the features when fitting and compares them afterwards."""
+    # scikit-learn's checks take longer than a small fit or prediction. They would pass this as it is.
+    if type(X) is np.ndarray and X.ndim == 2 and X.dtype == np.float64 and X.size:
+        plain = (
+            X.flags.c_contiguous and X.flags.aligned and not hasattr(estimator, "feature_names_in_")
+        )
+        if plain and (fitting or X.shape[1] == estimator.n_features_in_) and _all_finite(X):
+            if fitting:
+                estimator.n_features_in_ = X.shape[1]
+            return X
+    dtype = [np.float64, np.float32] if keep_float32 else np.float64
+    return _as_table(
+        X, lambda X, **options: validate_data(estimator, X, reset=fitting, **options), dtype
+    )
+
+
+def _all_finite(X: Array) -> bool:
+    return all(np.isfinite(X[rows]).all() for rows in row_blocks(*X.shape))
+
+
+def as_targets(estimator: Any, y: Any, rows: int) -> Array:
+    if y is None:
+        raise ValueError(
+            f"{type(estimator).__name__} requires y to be passed, but the target y is None."
+        )
+    if type(y) is not np.ndarray or y.ndim != 1 or y.dtype.kind not in "biu":
+        y = column_or_1d(y, warn=True)
+        assert_all_finite(y, input_name="y")
+    if len(y) != rows:
+        raise ValueError(f"X and y have inconsistent numbers of samples: {rows} and {len(y)}.")
+    return y
+
+
+def as_weights(sample_weight: Any, rows: int) -> Array:
+    if sample_weight is None:
+        return np.ones(rows)
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(rows, sample_weight)
+    weights = check_array(
+        sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+    )
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {rows} rows.")
+    if weights.min() < 0:
+        raise ValueError(
+            f"sample_weight must not be negative, but row {weights.argmin()} has {weights.min()}."
+        )
+    if weights.max() == 0:
+        raise ValueError("Every sample_weight is zero; at least one must be positive.")
+    return weights
+
+
+def weighted_bounds(C: float, weights: Array) -> Array:
+    """C times each row's weight: zero where the weight is, and otherwise finite unless C is not."""
+    if np.isinf(C):
+        return np.where(weights > 0, np.inf, 0.0)
+    with np.errstate(over="ignore"):
+        bounds = C * weights
+    if bounds.max() > _SUMMABLE or bounds[weights > 0].min() < 1 / _SUMMABLE:
+        raise ValueError(
+            f"C times each weight must lie between 1e-300 and {_SUMMABLE:g}; C is {C:g}."
+        )
+    return bounds

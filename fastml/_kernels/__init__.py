@@ -1,0 +1,1 @@
+"""Kernel values for dense, sparse and user-supplied data, behind one small interface."""

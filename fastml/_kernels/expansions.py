@@ -1,0 +1,150 @@
+"""Fitted models as functions from validated rows to decision values."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastml._arrays import Array, Matrix, read_only, row_blocks
+from fastml._kernels.formulas import require_finite
+from fastml._kernels.matrix import VALUES_AT_ONCE
+from fastml._kernels.points import (
+    DensePoints,
+    Points,
+    Sweep,
+    add_weighted,
+    as_points,
+    packed,
+    padded_weights,
+    store_values,
+)
+from fastml._kernels.tables import dense_if_narrow, without_unused_features
+from fastml._native import one_vs_one
+from fastml._native.tiles import Formula
+from fastml._threads import Team
+
+_FEWEST_DENSE_ROWS, _FEWEST_SPARSE_ROWS = 24, 256  # per block, to repay reading the support vectors
+
+
+class Expansion(ABC):
+    """One output per intercept. Cached properties depend on the processor and are not pickled."""
+
+    def __init__(self, intercepts: Array) -> None:
+        self.intercepts = intercepts
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not hasattr(type(self), name)}
+
+    def decisions(self, X: Any, rows: int, team: Team) -> Array:
+        out = np.zeros((rows, len(self.intercepts)))
+        self._add_to(out, X, team)
+        out += self.intercepts
+        require_finite(np.isfinite(out).all())
+        return out
+
+    @abstractmethod
+    def _add_to(self, out: Array, X: Any, team: Team) -> None: ...
+
+
+class Planes(Expansion):
+    """The linear kernel: one weight vector per output."""
+
+    def __init__(self, planes: Matrix, intercepts: Array) -> None:
+        super().__init__(intercepts)
+        self.planes = planes
+
+    def _add_to(self, out: Array, X: Matrix, team: Team) -> None:
+        if sp.issparse(X) and sp.issparse(self.planes):
+            X, planes = without_unused_features(X, self.planes)
+            out += (X @ planes.T).toarray()
+        else:
+            with np.errstate(over="ignore", invalid="ignore"):
+                out += X @ self.planes.T
+
+
+class KernelExpansion(Expansion):
+    """Sums over support vectors, which are sorted by class; `coefficients` has LIBSVM's layout."""
+
+    def __init__(self, coefficients: Array, class_sizes: Array, intercepts: Array) -> None:
+        super().__init__(intercepts)
+        self._coefficients, self._class_sizes = coefficients, class_sizes
+
+    def _combine(self, values: Array, out: Array) -> None:
+        """Add the outputs for kernel values of shape (rows, support vectors)."""
+        if len(self.intercepts) == 1:
+            out[:, 0] += np.einsum("ij,j->i", values, self._coefficients[0])
+        else:
+            one_vs_one.add_decisions(values, *self._packed_coefficients, out)
+
+    @cached_property
+    def _packed_coefficients(self) -> tuple[Array, Array]:
+        table = read_only(np.ascontiguousarray(self._coefficients))
+        return packed(table, np.arange(len(table))), np.r_[
+            0, np.cumsum(self._class_sizes, dtype=np.int64)
+        ]
+
+
+class SuppliedExpansion(KernelExpansion):
+    """`values(X, rows)` gives the kernel between a slice of X and the support vectors."""
+
+    def __init__(self, values: Callable[[Any, slice], Array], *terms: Array) -> None:
+        super().__init__(*terms)
+        self._values = values
+
+    def _add_to(self, out: Array, X: Any, team: Team) -> None:
+        if count := self._coefficients.shape[1]:
+            for part in row_blocks(len(out), count, VALUES_AT_ONCE):
+                self._combine(np.require(self._values(X, part), np.float64, "CAW"), out[part])
+
+
+class NamedExpansion(KernelExpansion):
+    def __init__(self, formula: Formula, vectors: Matrix, *terms: Array) -> None:
+        super().__init__(*terms)
+        self._formula, self._vectors = formula, vectors
+
+    def _add_to(self, out: Array, X: Matrix, team: Team) -> None:
+        if not self._coefficients.shape[1]:
+            return
+        if self._dense_sweep is None:
+            for part in row_blocks(len(out), X.size / len(out), 8 * VALUES_AT_ONCE):
+                left, right = as_points(self._formula, sp.csr_array(X[part]), self._vectors)
+                sweep = right.sweep_over(np.arange(right.shape[0]))
+                self._add_swept(out[part], sweep, left, _FEWEST_SPARSE_ROWS, team)
+        elif sp.issparse(X):
+            for part in row_blocks(*X.shape, VALUES_AT_ONCE):
+                self._add_to(out[part], X[part].toarray(), team)
+        else:
+            left = DensePoints(self._formula, X)
+            self._add_swept(out, self._dense_sweep, left, _FEWEST_DENSE_ROWS, team)
+
+    def _add_swept(
+        self, out: Array, sweep: Sweep, left: Points, fewest_rows: int, team: Team
+    ) -> None:
+        rows, count = np.arange(len(out)), self._coefficients.shape[1]
+        if len(self.intercepts) == 1:
+            add_weighted(sweep, left, rows, self._padded_coefficients, out.reshape(-1), team)
+            return
+
+        def work(share: slice) -> None:
+            block = max(fewest_rows, VALUES_AT_ONCE // count)
+            values = np.empty((min(block, share.stop - share.start), count))
+            for top in range(share.start, share.stop, block):
+                part = slice(top, min(top + block, share.stop))
+                store_values(sweep, left, rows[part], values)
+                self._combine(values[: part.stop - top], out[part])
+
+        team.over_rows(work, len(rows), count * (left.cycles + len(self._coefficients) / 8))
+
+    @cached_property
+    def _padded_coefficients(self) -> Array:
+        return padded_weights(self._coefficients[0], np.float64)
+
+    @cached_property
+    def _dense_sweep(self) -> Sweep | None:
+        vectors = dense_if_narrow(self._vectors)
+        if sp.issparse(vectors):
+            return None
+        return DensePoints(self._formula, vectors).sweep_over(np.arange(len(vectors)))

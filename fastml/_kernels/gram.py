@@ -1,0 +1,55 @@
+"""Whole kernel matrices."""
+
+import numpy as np
+
+from fastml._arrays import Array, row_blocks
+from fastml._kernels.formulas import require_finite
+from fastml._kernels.points import Points, store_values
+from fastml._native import matrices
+from fastml._native.tiles import DECAY
+from fastml._threads import Team
+
+_BAND = 256  # rows per task of a symmetric matrix
+_MIRROR_CYCLES = 5.0  # a dense value that is cheaper than this is computed twice, not copied
+
+
+def kernel_matrix(left: Points, right: Points, team: Team) -> Array:
+    """K[left, right], exactly symmetric when they are the same object."""
+    rows, columns = np.arange(left.shape[0]), np.arange(right.shape[0])
+    out = np.empty((len(rows), len(columns)))
+    may_overflow = not right.stays_finite_with(left)
+
+    def check(values: Array) -> None:
+        if may_overflow:
+            for part in row_blocks(*values.shape):
+                require_finite(np.isfinite(values[part]).all())
+
+    if left is right and (left.cycles > _MIRROR_CYCLES or not left.exactly_symmetric):
+        # Each task takes a band of columns from the diagonal down, and then mirrors it.
+        def fill_band(band: slice) -> None:
+            sweep = right.sweep_over(columns[band])
+            for part in row_blocks(len(rows) - band.start, _BAND, _BAND * _BAND):
+                team.checkpoint()
+                below = slice(band.start + part.start, band.start + part.stop)
+                values = np.empty((part.stop - part.start, band.stop - band.start))
+                store_values(sweep, left, rows[below], values)
+                if part.start == 0:
+                    values = np.tril(values) + np.tril(values, -1).T
+                    if left.formula.shape == DECAY:
+                        np.fill_diagonal(values, 1.0)
+                else:
+                    matrices.transpose_into(values, out, columns[band], below.start)
+                check(values)
+                out[below, band] = values
+
+        team.each(fill_band, row_blocks(len(rows), 1, _BAND))
+        return out
+
+    sweep = right.sweep_over(columns)
+
+    def fill_rows(part: slice) -> None:
+        store_values(sweep, left, rows[part], out[part])
+        check(out[part])
+
+    team.over_rows(fill_rows, len(rows), len(columns) * (right.cycles + 2))
+    return out

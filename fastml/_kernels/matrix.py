@@ -1,0 +1,62 @@
+"""The training rows' kernel matrix, which is never held whole."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from fastml._arrays import Array, aligned_empty, round_up, row_blocks
+from fastml._native import matrices
+from fastml._native.vectors import VECTOR_BYTES
+from fastml._threads import Team
+
+VALUES_AT_ONCE = 1 << 19  # kernel values held by one thread on their way elsewhere
+
+
+class KernelMatrix(ABC):
+    """All that a solver may ask of the data. Rows and columns are arrays of row numbers."""
+
+    dtype: np.dtype[Any] = np.dtype(np.float64)
+    worth_caching = False  # whether computing a value costs much more than reading one
+    thread_safe = True
+    cycles = 1.0
+
+    @abstractmethod
+    def fill(self, rows: Array, columns: Array, out: Array, team: Team) -> None:
+        """out[:, :len(columns)] = K[rows, columns]"""
+
+    @abstractmethod
+    def add_product(
+        self, rows: Array, columns: Array, weights: Array, sums: Array, team: Team
+    ) -> None:
+        """sums += K[rows, columns] @ weights"""
+
+    @abstractmethod
+    def error_scale(self, rows: Array) -> Array:
+        """How far the values in each row may be off, in units of the dtype's rounding."""
+
+    def in_float32(self) -> "KernelMatrix | None":
+        """A faster, rougher twin, if there is one."""
+        return None
+
+    def first_equal_rows(self, targets: Array) -> Array | None:
+        """For each row, the first that has the same values and target, if that is worth knowing."""
+        return None
+
+    def empty_block(self, rows: int, columns: int) -> Array:
+        return aligned_empty(
+            (rows, round_up(columns, VECTOR_BYTES // self.dtype.itemsize)), self.dtype
+        )
+
+    def block(self, rows: Array, columns: Array, team: Team) -> Array:
+        """K[rows, columns], each row padded to whole vectors."""
+        out = self.empty_block(len(rows), len(columns))
+        self.fill(rows, columns, out, team)
+        return out
+
+    def fill_transposed(
+        self, rows: Array, columns: Array, out: Array, slots: Array, team: Team
+    ) -> None:
+        """out[slots] = K[rows, columns].T"""
+        for part in row_blocks(len(rows), len(columns), VALUES_AT_ONCE):
+            matrices.transpose_into(self.block(rows[part], columns, team), out, slots, part.start)

@@ -1,0 +1,136 @@
+"""Training matrices of the named kernels."""
+
+import threading
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastml._arrays import Array, Matrix, round_up, row_blocks
+from fastml._kernels.matrix import VALUES_AT_ONCE, KernelMatrix
+from fastml._kernels.points import Points, add_weighted, as_points, padded_weights, store_values
+from fastml._kernels.tables import combine_sparse_rows, first_equal_rows
+from fastml._native import matrices
+from fastml._native.tiles import CITY_DISTANCE, DECAY, IDENTITY, TANH, Formula
+from fastml._threads import Team
+
+_PACKED_BYTES = 8 << 20  # of columns, at one time
+# Norms, gamma and kernel values inside these limits leave float32 room for their products.
+_FLOAT32_RANGE = 1e-12, 1e12
+
+
+class NamedKernel(KernelMatrix):
+    def __init__(self, points: Points, X: Matrix) -> None:
+        self._points, self._X, self.dtype, self.cycles = points, X, points.dtype, points.cycles
+        self._twin_lock = threading.Lock()
+        self.worth_caching = points.cycles > points.dtype.itemsize * 1.5
+
+    def fill(self, rows: Array, columns: Array, out: Array, team: Team) -> None:
+        sweep = self._points.sweep_over(columns)
+        team.over_rows(
+            lambda part: store_values(sweep, self._points, rows[part], out[part]),
+            len(rows),
+            len(columns) * self.cycles,
+        )
+
+    def fill_transposed(
+        self, rows: Array, columns: Array, out: Array, slots: Array, team: Team
+    ) -> None:
+        sweep = self._points.sweep_over(columns)
+
+        def work(part: slice) -> None:
+            for band in row_blocks(part.stop - part.start, len(columns), VALUES_AT_ONCE):
+                values = self.empty_block(band.stop - band.start, len(columns))
+                store_values(sweep, self._points, rows[part][band], values)
+                matrices.transpose_into(values, out, slots, part.start + band.start)
+
+        team.over_rows(work, len(rows), len(columns) * self.cycles)
+
+    def add_product(
+        self, rows: Array, columns: Array, weights: Array, sums: Array, team: Team
+    ) -> None:
+        step = round_up(1 + int(_PACKED_BYTES / (self._points.row_bytes + 256)), 64)
+        for first in range(0, len(columns), step):
+            sweep = self._points.sweep_over(columns[first : first + step])
+            padded = padded_weights(weights[first : first + step], self.dtype)
+            add_weighted(sweep, self._points, rows, padded, sums, team)
+
+    def error_scale(self, rows: Array) -> Array:
+        return self._error_scales[rows]
+
+    def in_float32(self) -> KernelMatrix | None:
+        with self._twin_lock:
+            return self._float32_twin
+
+    def first_equal_rows(self, targets: Array) -> Array | None:
+        fingerprints = targets * np.pi
+        mixture = np.random.default_rng(0).uniform(1, 2, self._points.shape[1])
+        self._points.add_dots(np.arange(len(targets)), mixture, fingerprints)
+        return first_equal_rows(self._X, targets, fingerprints)
+
+    @cached_property
+    def _float32_twin(self) -> KernelMatrix | None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            points = self._points.in_float32()
+            twin = NamedKernel(points, self._X)
+            sizes = twin._norms.max(), points.formula.gamma, twin._error_scales.max()
+        return twin if all(_FLOAT32_RANGE[0] < size < _FLOAT32_RANGE[1] for size in sizes) else None
+
+    @cached_property
+    def _norms(self) -> Array:
+        return self._points.norms()
+
+    @cached_property
+    def _error_scales(self) -> Array:
+        points, formula = self._points, self._points.formula
+        # Rounding errors in a sum of n terms grow as sqrt(n).
+        summing = 3 + np.sqrt(points.row_bytes / self.dtype.itemsize)
+        if formula.shape == DECAY:
+            # exp(-t) turns a relative error in t into at most 1/e of it. The inputs' own rounding
+            # grows with their distance from the origin.
+            reach = formula.gamma * self._norms
+            if self.dtype == np.float64:
+                reach = np.zeros_like(reach)
+            inputs = 2 * (reach if formula.measure == CITY_DISTANCE else np.sqrt(reach))
+            return 4 + inputs + summing * (0.37 + points.cancellation(formula.gamma * self._norms))
+        with np.errstate(over="ignore", invalid="ignore"):
+            largest_dot = np.sqrt(self._norms) * np.sqrt(self._norms.max())
+            if formula.shape == IDENTITY:
+                return summing * largest_dot
+            base = formula.gamma * largest_dot + abs(formula.coef0)
+            if formula.shape == TANH:
+                return 4 + summing * base
+            return summing * formula.degree * base ** float(formula.degree)
+
+
+class LinearKernel(NamedKernel):
+    """Sums collapse into one weight vector, so a product costs one pass over the rows.
+
+    Dense rows are centred. The dual variables sum to zero, so only the intercept notices.
+    """
+
+    def __init__(self, formula: Formula, X: Matrix) -> None:
+        self._centre = None if sp.issparse(X) else X[:: 1 + len(X) // 256].mean(axis=0)
+        X = X if self._centre is None else X - self._centre
+        super().__init__(as_points(formula, X)[0], X)
+        self.worth_caching = False
+
+    def add_product(
+        self, rows: Array, columns: Array, weights: Array, sums: Array, team: Team
+    ) -> None:
+        plane = self._points.plane(columns, weights)
+        team.over_rows(
+            lambda part: self._points.add_dots(rows[part], plane, sums[part]),
+            len(rows),
+            self._points.row_bytes / 4 + 10,
+        )
+
+    def planes(self, coefficients: Matrix, intercepts: Array) -> tuple[Matrix, Array]:
+        """Weights and intercepts for uncentred rows, from CSR coefficients (models x rows)."""
+        if self._centre is None:
+            return combine_sparse_rows(coefficients, self._X), intercepts
+        planes = coefficients @ self._X
+        return planes, intercepts - np.einsum("ij,j->i", planes, self._centre)
+
+    def in_float32(self) -> None:
+        return None

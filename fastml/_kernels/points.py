@@ -1,0 +1,210 @@
+"""Data points with a kernel formula: the Python side of the dense and sparse sweeps."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import DTypeLike
+
+from fastml._arrays import Array, Matrix, aligned_empty, read_only, round_up, row_blocks
+from fastml._kernels.tables import without_unused_features
+from fastml._native import dense, matrices, sparse
+from fastml._native.tiles import CITY_DISTANCE, DECAY, POWER, Formula
+from fastml._native.vectors import VECTOR_BYTES
+from fastml._threads import Team
+
+# sweep(left points, rows, values, weights, sums); see the compiled sweeps.
+Sweep = Callable[[Any, Array, Array, Array, Array], None]
+
+_NO_SUMS = np.empty(0)
+
+
+class Points(ABC):
+    """Rows of one precision. `cycles` estimates the cost of one kernel value."""
+
+    formula: Formula
+    dtype: np.dtype[Any]
+    shape: tuple[int, int]
+    cycles: float
+    row_bytes: float
+    exactly_symmetric: bool  # whether K(x, y) and K(y, x) round alike
+
+    def stays_finite_with(self, other: "Points") -> bool:
+        """True when no kernel value between the two can overflow."""
+        formula, largest = self.formula, max(self.norms().max(), other.norms().max())
+        base = max(1.0, formula.gamma) * float(largest) + abs(formula.coef0) + 1
+        return math.log2(base) * (max(formula.degree, 1) if formula.shape == POWER else 1) < 1000
+
+    @abstractmethod
+    def sweep_over(self, columns: Array) -> Sweep:
+        """Prepare these rows to be compared with many others."""
+
+    @abstractmethod
+    def in_float32(self) -> "Points":
+        """A float32 copy with the same kernel values, up to rounding."""
+
+    @abstractmethod
+    def norms(self) -> Array:
+        """Each row's measure against the origin: its squared length, or its city length."""
+
+    @abstractmethod
+    def cancellation(self, reach: Array) -> Array | float:
+        """Extra rounding error in gamma x distance, for rows whose gamma x norm is `reach`."""
+
+    @abstractmethod
+    def plane(self, rows: Array, weights: Array) -> Array:
+        """weights @ X[rows]"""
+
+    @abstractmethod
+    def add_dots(self, rows: Array, plane: Array, sums: Array) -> None:
+        """sums += X[rows] @ plane"""
+
+
+class DensePoints(Points):
+    exactly_symmetric = True
+
+    def __init__(self, formula: Formula, X: Array) -> None:
+        self.formula, self.X, self.dtype = formula, read_only(X), X.dtype
+        self.shape = X.shape[0], X.shape[1]
+        self.row_bytes = X.shape[1] * X.itemsize
+        self.cycles = (X.shape[1] + 16) * X.itemsize / 64
+
+    def sweep_over(self, columns: Array) -> Sweep:
+        panels, count = packed(self.X, columns), len(columns)
+
+        def sweep(left: DensePoints, rows: Array, *outputs: Array) -> None:
+            if left.shape[1] != self.shape[1]:
+                raise ValueError(f"Expected {self.shape[1]} features, got {left.shape[1]}.")
+            dense.sweep(self.formula, left.X, rows, panels, count, *outputs)
+
+        return sweep
+
+    def in_float32(self) -> Points:
+        copy = np.empty(self.shape, np.float32)
+        # Distances ignore a common offset, which would only use up digits.
+        sample = self.X[:: 1 + len(self.X) // 256]
+        centre = sample.mean(axis=0) if self.formula.shape == DECAY else 0.0
+        np.subtract(self.X, centre, out=copy, casting="same_kind")
+        return DensePoints(self.formula, copy)
+
+    def norms(self) -> Array:
+        if self.formula.measure != CITY_DISTANCE:
+            return np.einsum("ij,ij->i", self.X, self.X).astype(np.float64)
+        parts = [np.einsum("ij->i", np.abs(self.X[rows])) for rows in row_blocks(*self.shape)]
+        return np.concatenate(parts, dtype=np.float64)
+
+    def cancellation(self, reach: Array) -> float:
+        return 0.0  # distances come from differences
+
+    def plane(self, rows: Array, weights: Array) -> Array:
+        plane = np.zeros(self.shape[1])
+        matrices.add_rows(self.X, rows, weights, 0, plane)
+        return plane
+
+    def add_dots(self, rows: Array, plane: Array, sums: Array) -> None:
+        dense.add_dots(self.X, rows, plane, sums)
+
+
+class SparsePoints(Points):
+    exactly_symmetric = False
+
+    def __init__(
+        self, formula: Formula, data: Array, indices: Array, indptr: Array, width: int
+    ) -> None:
+        self.formula, self.dtype, self.shape = formula, data.dtype, (len(indptr) - 1, width)
+        data, indptr = read_only(data), read_only(indptr.astype(np.int64, copy=False))
+        indices = read_only(indices.astype(np.int32, copy=False))
+        lengths = np.diff(indptr)
+        norms, occupied = np.zeros(self.shape[0], data.dtype), lengths > 0
+        with np.errstate(over="ignore"):
+            terms = np.abs(data) if formula.measure == CITY_DISTANCE else np.square(data)
+            norms[occupied] = np.add.reduceat(terms, indptr[:-1][occupied], dtype=np.float64)
+        self.csr = sparse.Csr(data, indices, indptr, norms)
+        self._lengths, self._longest = lengths, int(lengths.max(initial=0))
+        entries = len(data) / max(1, self.shape[0])
+        self.row_bytes = entries * (data.itemsize + 4)
+        self.cycles = (1.5 * entries + 24) * data.itemsize / 64
+
+    def sweep_over(self, columns: Array) -> Sweep:
+        groups = np.add.reduceat(self._lengths[columns], np.arange(0, len(columns), sparse.GROUP))
+        entries = int(groups.max(initial=0))
+        table_size = min(sparse.COMMON_SHARE * entries, sparse.GROUP * self.shape[1])
+        if table_size >= np.iinfo(np.int32).max:
+            raise ValueError(
+                "Sparse rows may hold about 500,000 entries each, and these hold more."
+            )
+
+        def sweep(left: SparsePoints, rows: Array, *outputs: Array) -> None:
+            scratch = sparse.Scratch(
+                features=np.zeros((2, self.shape[1]), np.int32),
+                table=aligned_empty((table_size,), self.dtype),
+                postings=np.empty((entries + 1, 2), np.int32),
+                posting_values=np.empty(entries + 1, self.dtype),
+                matches=np.empty((2, left._longest), np.int32),
+                match_values=np.empty((2, left._longest), self.dtype),
+            )
+            sparse.sweep(self.formula, left.csr, rows, self.csr, columns, scratch, *outputs)
+
+        return sweep
+
+    def in_float32(self) -> Points:
+        data, indices, indptr, _ = self.csr
+        return SparsePoints(self.formula, data.astype(np.float32), indices, indptr, self.shape[1])
+
+    def norms(self) -> Array:
+        return self.csr.norms.astype(np.float64)
+
+    def cancellation(self, reach: Array) -> Array:
+        return np.minimum(4 * reach + 1, sparse.CANCELLATION_LIMIT)
+
+    def plane(self, rows: Array, weights: Array) -> Array:
+        plane = np.zeros(self.shape[1])
+        sparse.add_rows(self.csr, rows, weights, plane)
+        return plane
+
+    def add_dots(self, rows: Array, plane: Array, sums: Array) -> None:
+        sparse.add_dots(self.csr, rows, plane, sums)
+
+
+def packed(X: Array, columns: Array) -> Array:
+    """The listed rows of a read-only array, as panels."""
+    width = VECTOR_BYTES // X.itemsize
+    panels = aligned_empty((-(-len(columns) // width), X.shape[1], width), X.dtype)
+    dense.pack(X, columns, panels)
+    return panels
+
+
+def as_points(formula: Formula, *tables: Matrix) -> list[Points]:
+    """Points that can be compared with each other, from validated matrices of one form."""
+    if not sp.issparse(tables[0]):
+        return [DensePoints(formula, X) for X in tables]
+    return [
+        SparsePoints(formula, X.data, X.indices, X.indptr, X.shape[1])
+        for X in without_unused_features(*tables)
+    ]
+
+
+def store_values(sweep: Sweep, left: Points, rows: Array, values: Array) -> None:
+    """values[i, j] = K(rows[i], column j)"""
+    sweep(left, rows, values, np.empty(0, left.dtype), _NO_SUMS)
+
+
+def padded_weights(weights: Array, dtype: DTypeLike) -> Array:
+    padded = np.zeros(round_up(len(weights), VECTOR_BYTES // 4), dtype)
+    padded[: len(weights)] = weights
+    return padded
+
+
+def add_weighted(
+    sweep: Sweep, left: Points, rows: Array, padded: Array, sums: Array, team: Team
+) -> None:
+    """sums[i] += sum of padded[j] K(rows[i], column j)"""
+    no_values = np.empty((0, 0), left.dtype)
+    team.over_rows(
+        lambda part: sweep(left, rows[part], no_values, padded, sums[part]),
+        len(rows),
+        len(padded) * left.cycles,
+    )

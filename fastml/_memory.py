@@ -1,0 +1,25 @@
+"""Refusing work that memory cannot hold. Allocation alone would succeed, and be killed later."""
+
+from pathlib import Path
+
+import psutil
+
+_ALWAYS_FITS = 64 << 20  # bytes; not worth asking the system about
+_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+
+
+def available_memory() -> int:
+    """Bytes that this process can still use, inside a container's limit if there is one."""
+    available = psutil.virtual_memory().available
+    for path in map(Path, _CONTAINER_LIMITS):
+        if path.is_file() and (limit := path.read_text().strip()).isdigit():
+            available = min(available, int(limit) - psutil.Process().memory_info().rss)
+    return int(available)
+
+
+def require_memory(size: int, subject: str) -> None:
+    if size > _ALWAYS_FITS and size > (available := available_memory()):
+        raise MemoryError(
+            f"{subject} needs {size / 2**30:,.1f} GiB of memory, but {available / 2**30:,.1f} GiB "
+            "is available. Compute it a block of rows at a time."
+        )

@@ -1,0 +1,1 @@
+"""Compiled loops. They trust their arguments: callers validate every index first."""

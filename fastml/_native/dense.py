@@ -1,0 +1,122 @@
+"""Kernel values between dense points.
+
+The columns are packed once into *panels*, each one vector wide and laid out feature by feature.
+The rows are read where they lie, six at a time, so that a strip of sums stays in registers.
+"""
+
+from typing import Any
+
+from fastml._native.jit import inlined, native
+from fastml._native.memory import at, lanes, on_stack
+from fastml._native.tiles import (
+    CITY_DISTANCE,
+    DOT,
+    SQUARED_DISTANCE,
+    Formula,
+    copy,
+    dot,
+    to_kernel_values,
+    weighted_sum,
+)
+from fastml._native.vectors import VECTOR_BYTES, filled, load, multiply_add, store
+
+STRIP = 6  # six sums of two registers each, plus operands, fill the sixteen registers of AVX2
+_TILE_ROW_BYTES = 2048
+_TILE_BYTES = STRIP * _TILE_ROW_BYTES
+_PANEL_GROUP_BYTES = 256 * 1024  # what every strip reads again should stay in the second cache
+
+
+@native
+def pack(points: Any, columns: Any, panels: Any) -> None:
+    """Fill `panels[p, feature, lane]` from the points listed in `columns`; pad with the last."""
+    features, width = points.shape[1], lanes(panels, VECTOR_BYTES)
+    for place in range(panels.shape[0] * width):
+        source = at(points, columns[min(place, len(columns) - 1)] * features)
+        target = at(panels, place // width * features * width + place % width)
+        for feature in range(features):
+            target[feature * width] = source[feature]
+
+
+@inlined
+def _accumulate(measure: int, sums: Any, column: Any, value: float) -> Any:
+    if measure == DOT:
+        return multiply_add(column, value, sums)
+    difference = column - value
+    if measure == SQUARED_DISTANCE:
+        return multiply_add(difference, difference, sums)
+    return sums + abs(difference)
+
+
+@inlined
+def measure_strip(
+    measure: int, strip: Any, panel: Any, features: int, out: Any, pitch: int
+) -> None:
+    """Measure six rows against one panel; row r goes to `out[r * pitch:]`."""
+    x0, x1, x2, x3, x4, x5 = strip
+    s0 = s1 = s2 = s3 = s4 = s5 = filled(panel, 0.0, VECTOR_BYTES)
+    for feature in range(features):
+        column = load(panel, feature * lanes(panel, VECTOR_BYTES), VECTOR_BYTES)
+        s0 = _accumulate(measure, s0, column, x0[feature])
+        s1 = _accumulate(measure, s1, column, x1[feature])
+        s2 = _accumulate(measure, s2, column, x2[feature])
+        s3 = _accumulate(measure, s3, column, x3[feature])
+        s4 = _accumulate(measure, s4, column, x4[feature])
+        s5 = _accumulate(measure, s5, column, x5[feature])
+    store(out, 0, s0)
+    store(out, pitch, s1)
+    store(out, 2 * pitch, s2)
+    store(out, 3 * pitch, s3)
+    store(out, 4 * pitch, s4)
+    store(out, 5 * pitch, s5)
+
+
+@native
+def sweep(
+    formula: Formula, points: Any, rows: Any, panels: Any, count: int,
+    values: Any, weights: Any, sums: Any,
+) -> None:  # fmt: skip
+    """Evaluate K[rows, the first `count` packed columns].
+
+    With `weights`, add K @ weights to `sums`; with an empty `weights`, write K to `values`.
+    """
+    tile = on_stack(points, _TILE_BYTES)
+    features, width = points.shape[1], lanes(points, VECTOR_BYTES)
+    group = max(1, _PANEL_GROUP_BYTES // (features * VECTOR_BYTES))
+    group = width * min(group, _TILE_ROW_BYTES // VECTOR_BYTES)
+    last = len(rows) - 1
+    for first in range(0, count, group):
+        used = min(group, count - first)
+        pitch = (used + width - 1) // width * width
+        for top in range(0, len(rows), STRIP):
+            strip = (
+                at(points, rows[top] * features),
+                at(points, rows[min(top + 1, last)] * features),
+                at(points, rows[min(top + 2, last)] * features),
+                at(points, rows[min(top + 3, last)] * features),
+                at(points, rows[min(top + 4, last)] * features),
+                at(points, rows[min(top + 5, last)] * features),
+            )
+            for column in range(0, used, width):
+                panel, out = at(panels, (first + column) * features), at(tile, column)
+                # Each constant measure compiles to a loop of its own.
+                if formula.measure == DOT:
+                    measure_strip(DOT, strip, panel, features, out, pitch)
+                elif formula.measure == SQUARED_DISTANCE:
+                    measure_strip(SQUARED_DISTANCE, strip, panel, features, out, pitch)
+                else:
+                    measure_strip(CITY_DISTANCE, strip, panel, features, out, pitch)
+            height = min(STRIP, len(rows) - top)
+            to_kernel_values(formula, tile, height * pitch)
+            for row in range(top, top + height):
+                line = at(tile, (row - top) * pitch)
+                if len(weights):
+                    sums[row] += weighted_sum(line, at(weights, first), used)
+                else:
+                    copy(line, at(values, row * values.shape[1] + first), used)
+
+
+@native
+def add_dots(points: Any, rows: Any, plane: Any, sums: Any) -> None:
+    """sums += points[rows] @ plane"""
+    for place in range(len(rows)):
+        sums[place] += dot(at(points, rows[place] * len(plane)), at(plane, 0), len(plane))

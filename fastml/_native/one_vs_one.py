@@ -1,0 +1,70 @@
+"""From kernel values to the decisions of every pair of classes, and from those to votes.
+
+Pairs run (0, 1), (0, 2), ..., (1, 2), ...; a positive decision votes for the pair's first class.
+"""
+
+from typing import Any
+
+from fastml._native.dense import STRIP, measure_strip
+from fastml._native.jit import native
+from fastml._native.memory import at, lanes, on_stack
+from fastml._native.tiles import DOT
+from fastml._native.vectors import VECTOR_BYTES
+
+_TILE_BYTES = STRIP * VECTOR_BYTES
+
+
+@native
+def add_decisions(values: Any, coefficients: Any, class_starts: Any, decisions: Any) -> None:
+    """Add each pair's expansion of `values` (rows x support vectors) to `decisions`.
+
+    `coefficients` is LIBSVM's (classes - 1) x support vectors matrix, packed into panels.
+    """
+    tile, width = on_stack(values, _TILE_BYTES), lanes(values, VECTOR_BYTES)
+    classes, last, pitch = len(class_starts) - 1, len(decisions) - 1, values.shape[1]
+    for own in range(classes):
+        start, count = class_starts[own], class_starts[own + 1] - class_starts[own]
+        for top in range(0, last + 1, STRIP):
+            strip = (
+                at(values, top * pitch + start),
+                at(values, min(top + 1, last) * pitch + start),
+                at(values, min(top + 2, last) * pitch + start),
+                at(values, min(top + 3, last) * pitch + start),
+                at(values, min(top + 4, last) * pitch + start),
+                at(values, min(top + 5, last) * pitch + start),
+            )
+            for first in range(0, classes - 1, width):
+                panel = at(coefficients, first * coefficients.shape[1] + start * width)
+                measure_strip(DOT, strip, panel, count, tile, width)
+                for line in range(first, min(first + width, classes - 1)):
+                    i, j = (line, own) if line < own else (own, line + 1)
+                    pair = i * (2 * classes - i - 1) // 2 + j - i - 1
+                    for row in range(min(STRIP, last + 1 - top)):
+                        decisions[top + row, pair] += tile[row * width + line - first]
+
+
+@native
+def tally(decisions: Any, with_confidence: bool, scores: Any) -> None:
+    """Count each class's votes into zeroed `scores`.
+
+    With confidence this is scikit-learn's "ovr" score: the summed decisions, squeezed into
+    (-1/3, 1/3), break ties, and a decision of exactly zero votes for the first class.
+    """
+    classes = scores.shape[1]
+    for row in range(len(decisions)):
+        votes, pair = at(scores, row * classes), 0
+        if with_confidence:
+            for i in range(classes):
+                for j in range(i + 1, classes):
+                    votes[i] += decisions[row, pair]
+                    votes[j] -= decisions[row, pair]
+                    pair += 1
+                votes[i] /= 3 * (abs(votes[i]) + 1)
+        pair = 0
+        for i in range(classes):
+            for j in range(i + 1, classes):
+                decision = decisions[row, pair]
+                first_wins = (decision > 0) | (with_confidence & (decision == 0))
+                votes[i] += first_wins
+                votes[j] += 1 - first_wins
+                pair += 1

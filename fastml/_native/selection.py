@@ -1,0 +1,93 @@
+"""Measuring the gap and choosing the next working set."""
+
+from math import inf
+from typing import Any
+
+from fastml._native.jit import helper, native
+from fastml._native.memory import at
+from fastml._native.variables import Variables, fall_offset, is_free, rise_offset
+
+
+@native
+def survey(variables: Variables, gains: Any, losses: Any) -> tuple[float, float, int, int]:
+    """Fill each variable's gain from rising and loss from falling.
+
+    Returns the best gain, the least loss, the number of free variables, and the number that are
+    in some violating pair. The first two are NaN if a gradient is not finite.
+    """
+    alpha, gradient, low, high, epsilon = variables
+    top, bottom, free, poison = -inf, inf, 0, 0.0
+    for v in range(len(alpha)):
+        gains[v] = gradient[v] + rise_offset(alpha[v], high[v], epsilon)
+        losses[v] = gradient[v] + fall_offset(alpha[v], low[v], epsilon)
+        free += is_free(alpha[v], low[v], high[v])
+    for v in range(len(alpha)):
+        top = gains[v] if gains[v] > top else top
+        bottom = losses[v] if losses[v] < bottom else bottom
+        poison += gradient[v] * 0.0
+    violators = 0
+    for v in range(len(alpha)):
+        violators += (gains[v] >= bottom) | (losses[v] <= top)
+    return top + poison, bottom + poison, free, violators
+
+
+@helper
+def _replace_least(keys: Any, items: Any, size: int, key: float, item: int) -> None:
+    """Put an item in place of the root of a min-heap."""
+    parent, child = 0, 1
+    while child < size:
+        if child + 1 < size:
+            child += keys[child + 1] < keys[child]
+        if keys[child] >= key:
+            break
+        keys[parent], items[parent] = keys[child], items[child]
+        parent, child = child, 2 * child + 1
+    keys[parent], items[parent] = key, item
+
+
+@native
+def choose(
+    variables: Variables, gains: Any, losses: Any, top: float, bottom: float,
+    previous: Any, members: Any, key_space: Any,
+) -> int:  # fmt: skip
+    """Fill `members` with the worst violators, then the free ones of the `previous` working set.
+
+    Keeping those stops two sets from undoing each other's work. Spoils `gains` and `losses`.
+    Returns the number chosen.
+    """
+    size = len(members)
+    kept = 0
+    for place in range(len(previous)):
+        v = previous[place]
+        if 2 * kept < size and is_free(variables.alpha[v], variables.low[v], variables.high[v]):
+            kept += 1
+            members[size - kept] = v
+            gains[v], losses[v] = -inf, inf
+
+    quota = (size - kept) // 2
+    rise_keys, risers = at(key_space, 0), at(members, 0)
+    fall_keys, fallers = at(key_space, quota), at(members, quota)
+    for place in range(quota):
+        rise_keys[place], fall_keys[place], risers[place], fallers[place] = bottom, -top, -1, -1
+    middle = (top + bottom) / 2
+    for v in range(len(gains)):
+        gain, loss = gains[v], losses[v]
+        if (gain > rise_keys[0]) | (-loss > fall_keys[0]):
+            # A variable that can go both ways competes only on the side where it is worse.
+            if gain - middle > middle - loss:
+                if gain > rise_keys[0]:
+                    _replace_least(rise_keys, risers, quota, gain, v)
+            elif -loss > fall_keys[0]:
+                _replace_least(fall_keys, fallers, quota, -loss, v)
+
+    count = 0
+    for place in range(2 * quota):
+        if members[place] >= 0:
+            members[count] = members[place]
+            count += 1
+    for place in range(kept // 2):  # newest first, so that the oldest are the first to leave
+        near, far = size - kept + place, size - 1 - place
+        members[near], members[far] = members[far], members[near]
+    for place in range(kept):
+        members[count + place] = members[size - kept + place]
+    return count + kept

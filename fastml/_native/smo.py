@@ -1,0 +1,129 @@
+"""Sequential minimal optimisation on one working set, with second-order pair selection."""
+
+from math import inf
+from typing import Any
+
+from fastml._native.jit import inlined, native
+from fastml._native.memory import at, lanes
+from fastml._native.variables import SNAP, Variables, fall_offset, rise_offset
+from fastml._native.vectors import (
+    VECTOR_BYTES,
+    filled,
+    if_greater,
+    lane_numbers,
+    larger,
+    largest,
+    load,
+    multiply_add,
+    smaller,
+    store,
+)
+
+WORK_ROWS = 4
+
+
+@inlined
+def _best_lane(scores: Any, places: Any) -> tuple[float, int]:
+    best = largest(scores)
+    return best, int(largest(if_greater(best, scores, -1.0, places)))
+
+
+@inlined
+def _move_and_scan(
+    work: Any, pitch: int, line_i: Any, line_j: Any, step: float
+) -> tuple[int, float, float]:
+    """Apply a pair's step to the slopes. Return the best riser, its gain and the least loss."""
+    width = lanes(work, VECTOR_BYTES)
+    gains, losses = filled(work, -inf, VECTOR_BYTES), filled(work, inf, VECTOR_BYTES)
+    places = here = lane_numbers(gains)
+    for k in range(0, pitch, width):
+        change = load(line_j, k, VECTOR_BYTES) - load(line_i, k, VECTOR_BYTES)
+        slope = multiply_add(change, step, load(work, k, VECTOR_BYTES))
+        store(work, k, slope)
+        gain = slope + load(work, pitch + k, VECTOR_BYTES)
+        places = if_greater(gain, gains, here, places)
+        gains = larger(gain, gains)
+        losses = smaller(slope + load(work, 2 * pitch + k, VECTOR_BYTES), losses)
+        here = here + width
+    top, i = _best_lane(gains, places)
+    return i, top, -largest(0.0 - losses)
+
+
+@inlined
+def _best_partner(
+    work: Any, pitch: int, line: Any, own: float, top: float, flattest: float
+) -> tuple[float, int]:
+    """The variable whose fall, paired with the riser of kernel row `line`, gains most."""
+    width = lanes(work, VECTOR_BYTES)
+    scores = filled(work, 0.0, VECTOR_BYTES)
+    places = here = lane_numbers(scores)
+    for k in range(0, pitch, width):
+        loss = load(work, k, VECTOR_BYTES) + load(work, 2 * pitch + k, VECTOR_BYTES)
+        profit = larger(top - loss, 0.0)
+        diagonals = load(work, 3 * pitch + k, VECTOR_BYTES) + own
+        curvature = multiply_add(load(line, k, VECTOR_BYTES), -2.0, diagonals)
+        score = profit * profit / larger(curvature, flattest)
+        places = if_greater(score, scores, here, places)
+        scores = larger(score, scores)
+        here = here + width
+    return _best_lane(scores, places)
+
+
+@native
+def optimise(
+    block: Any, variables: Variables, members: Any, work_space: Any,
+    centre: float, target: float, max_steps: int, moved: Any, moves: Any,
+) -> tuple[int, int, float]:  # fmt: skip
+    """Update pairs of `members` until their gap is at most `target`.
+
+    `block` is their kernel matrix, with rows padded to whole vectors. Slopes are kept relative to
+    `centre` in the block's precision; the caller updates the true gradient from `moved` and
+    `moves`. Returns the steps taken, the number of variables moved, and the gap.
+    """
+    alpha, gradient, low, high, epsilon = variables
+    size, pitch = block.shape
+    slopes = at(work_space, 0)
+    rises, falls, diagonal = at(slopes, pitch), at(slopes, 2 * pitch), at(slopes, 3 * pitch)
+    for k in range(size):
+        v = members[k]
+        slopes[k], diagonal[k], moves[k] = gradient[v] - centre, block[k, k], alpha[v]
+        rises[k] = rise_offset(alpha[v], high[v], epsilon)
+        falls[k] = fall_offset(alpha[v], low[v], epsilon)
+    for k in range(size, pitch):
+        slopes[k], diagonal[k], rises[k], falls[k] = 0.0, 0.0, -inf, inf
+        for row in range(size):
+            block[row, k] = 0.0
+    # Curvature below rounding error, or negative, counts as this share of the diagonal.
+    rounding, tiny = (1e-7, 1e-25) if block.itemsize == 4 else (2e-16, 1e-250)
+
+    steps, step = 0, 0.0
+    line_i = line_j = at(block, 0)
+    while True:
+        i, top, bottom = _move_and_scan(slopes, pitch, line_i, line_j, step)
+        if not top - bottom > target or steps == max_steps:
+            break
+        line_i, flattest = at(block, i * pitch), rounding * abs(diagonal[i]) + tiny
+        score, j = _best_partner(slopes, pitch, line_i, diagonal[i], top, flattest)
+        if not score > 0:
+            break
+        line_j, u, v = at(block, j * pitch), members[i], members[j]
+        curvature = max(float(diagonal[i]) + diagonal[j] - 2.0 * line_i[j], flattest)
+        # The slope jumps at zero, so a step ends there.
+        ceiling, floor = 0.0 if alpha[u] < 0 else high[u], 0.0 if alpha[v] > 0 else low[v]
+        room_up, room_down = ceiling - alpha[u], alpha[v] - floor
+        step = min((top - (slopes[j] + falls[j])) / curvature, min(room_up, room_down))
+        alpha[u] = ceiling if step >= room_up * (1 - SNAP) else alpha[u] + step
+        alpha[v] = floor if step >= room_down * (1 - SNAP) else alpha[v] - step
+        rises[i] = rise_offset(alpha[u], high[u], epsilon)
+        falls[i] = fall_offset(alpha[u], low[u], epsilon)
+        rises[j] = rise_offset(alpha[v], high[v], epsilon)
+        falls[j] = fall_offset(alpha[v], low[v], epsilon)
+        steps += 1
+
+    count = 0
+    for k in range(size):
+        move = alpha[members[k]] - moves[k]
+        if move != 0:
+            moved[count], moves[count] = members[k], move
+            count += 1
+    return steps, count, top - bottom

@@ -1,0 +1,224 @@
+"""Explicit SIMD vectors for Numba.
+
+A `Vector` is a fixed number of bytes of float32 or float64. LLVM splits it over as many registers
+as the processor needs, so the same loop serves SSE, AVX2, AVX-512 and NEON. The operators
+`+ - * /` and `abs` work lane by lane, and a plain number stands for itself in every lane.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+# Two registers: enough independent work to hide the latency of a multiply-add.
+VECTOR_BYTES = 128 if "+avx512f" in _FEATURES else 64
+
+_INT32 = ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any, size: int) -> None:
+        self.dtype = dtype
+        self.count = 8 * size // dtype.bitwidth
+        super().__init__(name=f"Vector({dtype}, {self.count})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.count))
+
+
+def _spread(builder: Any, scalar: Any, count: int) -> Any:
+    blank = ir.VectorType(scalar.type, count)(ir.Undefined)
+    first = builder.insert_element(blank, scalar, _INT32(0))
+    return builder.shuffle_vector(first, blank, ir.VectorType(_INT32, count)(None))
+
+
+def _call_llvm(builder: Any, name: str, result: Any, *args: Any, **options: Any) -> Any:
+    vector = args[-1].type
+    suffix = f"v{vector.count}{vector.element.intrinsic_name}"
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.{suffix}")
+    return builder.call(function, args, **options)
+
+
+def _vector_among(*operands: Any) -> Vector | None:
+    return next((operand for operand in operands if isinstance(operand, Vector)), None)
+
+
+def _define(function: Any, arity: int, emit: Callable[..., Any]) -> None:
+    """Make `function` compile to `emit(builder, *vectors)` when an operand is a vector."""
+    typer = {
+        1: lambda a: _vector_among(a),
+        2: lambda a, b: _vector_among(a, b),
+        3: lambda a, b, c: _vector_among(a, b, c),
+        4: lambda a, b, c, d: _vector_among(a, b, c, d),
+    }[arity]
+    type_callable(function)(lambda context: typer)
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = signature.return_type
+        operands = [
+            value
+            if isinstance(kind, Vector)
+            else _spread(builder, context.cast(builder, value, kind, vector.dtype), vector.count)
+            for value, kind in zip(args, signature.args, strict=True)
+        ]
+        return emit(builder, *operands)
+
+    for mixture in range(1, 2**arity):
+        kinds = [Vector if mixture >> place & 1 else types.Number for place in range(arity)]
+        lower_builtin(function, *kinds)(lower)
+
+
+def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """Turn an IR emitter into a function that compiled code calls without the builder."""
+    _define(emit, emit.__code__.co_argcount - 1, emit)
+    return emit
+
+
+_define(operator.add, 2, ir.IRBuilder.fadd)
+_define(operator.sub, 2, ir.IRBuilder.fsub)
+_define(operator.mul, 2, ir.IRBuilder.fmul)
+_define(operator.truediv, 2, ir.IRBuilder.fdiv)
+_define(abs, 1, lambda builder, a: _call_llvm(builder, "fabs", a.type, a))
+
+
+@_lanewise
+def multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, fused where the processor can."""
+    return _call_llvm(builder, "fmuladd", a.type, a, b, c)
+
+
+@_lanewise
+def if_greater(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), then, otherwise)
+
+
+@_lanewise
+def larger(builder: Any, a: Any, b: Any) -> Any:
+    """The larger of a and b; b if either is NaN."""
+    return if_greater(builder, a, b, a, b)
+
+
+@_lanewise
+def smaller(builder: Any, a: Any, b: Any) -> Any:
+    return if_greater(builder, b, a, a, b)
+
+
+@_lanewise
+def with_sign(builder: Any, magnitude: Any, sign: Any) -> Any:
+    return _call_llvm(builder, "copysign", sign.type, magnitude, sign)
+
+
+# Chebyshev fits of (2**f - 1) / f on [-1/2, 1/2], highest power first. Errors: 8e-9 and 1e-17.
+_EXP2_FLOAT32 = (
+    0.0001545316294512069, 0.0013390863364671234, 0.009618082557277852,
+    0.05550357114219078, 0.24022650760568126, 0.6931471880262288,
+)  # fmt: skip
+_EXP2_FLOAT64 = (
+    4.4549605981865186e-10, 7.072585949269223e-09, 1.0178062445845774e-07, 1.321544258792169e-06,
+    1.525273382983612e-05, 0.0001540353044173605, 0.0013333558146416936, 0.009618129107606888,
+    0.0555041086648216, 0.24022650695910097, 0.6931471805599453,
+)  # fmt: skip
+
+
+@_lanewise
+def exp2_minus(builder: Any, x: Any, subtrahend: Any) -> Any:
+    """2**x - subtrahend for x <= 0; subtracting 1 loses no digits near x = 0."""
+    count = x.type.count
+    if isinstance(x.type.element, ir.FloatType):
+        # The floor keeps later products clear of slow subnormal numbers.
+        bits, mantissa, bias, floor, terms = 32, 23, 127, -64, list(_EXP2_FLOAT32)
+    else:
+        bits, mantissa, bias, floor, terms = 64, 52, 1023, -1023, list(_EXP2_FLOAT64)
+
+    def constant(value: float) -> Any:
+        return x.type([float(value)] * count)
+
+    x = larger(builder, constant(floor), x)
+    # Adding this rounds x to a whole number and leaves its biased exponent in the low bits.
+    shifter = constant(1.5 * 2**mantissa + bias)
+    shifted = builder.fadd(x, shifter)
+    fraction = builder.fsub(x, builder.fsub(shifted, shifter))
+    integers = ir.VectorType(ir.IntType(bits), count)
+    exponent = builder.shl(builder.bitcast(shifted, integers), integers([mantissa] * count))
+    power = builder.bitcast(exponent, x.type)
+    series = constant(terms[0])
+    for term in terms[1:]:
+        series = multiply_add(builder, series, fraction, constant(term))
+    scaled = builder.fmul(fraction, power)
+    return multiply_add(builder, series, scaled, builder.fsub(power, subtrahend))
+
+
+@intrinsic(prefer_literal=True)
+def load(_: Any, pointer: Any, offset: Any, size: Any) -> Any:
+    """The vector of `size` bytes that starts `offset` elements past `pointer`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        address = builder.bitcast(builder.gep(args[0], [args[1]]), vector.as_pointer())
+        return builder.load(address, align=1)
+
+    return Vector(pointer.dtype, size.literal_value)(pointer, types.intp, size), emit
+
+
+@intrinsic
+def store(_: Any, pointer: Any, offset: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.bitcast(builder.gep(args[0], [args[1]]), args[2].type.as_pointer())
+        builder.store(args[2], address, align=1)
+        return context.get_dummy_value()
+
+    if pointer.dtype != vector.dtype:
+        return None
+    return types.none(pointer, types.intp, vector), emit
+
+
+@intrinsic(prefer_literal=True)
+def filled(_: Any, like: Any, value: Any, size: Any) -> Any:
+    """A vector of `size` bytes with `value` in every lane and the element type of `like`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _spread(builder, args[1], signature.return_type.count)
+
+    return Vector(like.dtype, size.literal_value)(like, like.dtype, size), emit
+
+
+@intrinsic
+def lane_numbers(_: Any, like: Any) -> Any:
+    """The vector (0, 1, 2, ...)."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return args[0].type([float(lane) for lane in range(like.count)])
+
+    return like(like), emit
+
+
+def _reduction(combine: Callable[..., Any]) -> Any:
+    @intrinsic
+    def reduce(_: Any, vector: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            value = args[0]
+            while (half := value.type.count // 2) > 0:
+                picks = ir.VectorType(_INT32, half)
+                low = builder.shuffle_vector(value, value, picks(list(range(half))))
+                high = builder.shuffle_vector(value, value, picks(list(range(half, 2 * half))))
+                value = combine(builder, low, high)
+            return builder.extract_element(value, _INT32(0))
+
+        return vector.dtype(vector), emit
+
+    return reduce
+
+
+total = _reduction(ir.IRBuilder.fadd)
+largest = _reduction(larger)

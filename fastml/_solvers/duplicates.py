@@ -1,0 +1,43 @@
+"""Repeated training rows, solved for as one row with their bounds added up."""
+
+import numpy as np
+
+from fastml._arrays import Array
+from fastml._kernels.matrix import KernelMatrix
+from fastml._solvers.problem import Solution
+
+_WORTH_LOOKING = 1000  # rows
+
+
+class Duplicates:
+    """`bounds` is zero for each row that an earlier, equal row stands in for."""
+
+    def __init__(self, kernel: KernelMatrix, targets: Array, bounds: Array) -> None:
+        self._own_bounds = self.bounds = bounds
+        self._leaders = kernel.first_equal_rows(targets) if len(bounds) > _WORTH_LOOKING else None
+        if self._leaders is not None:
+            self.bounds = np.bincount(self._leaders, bounds, len(bounds))
+            self._by_leader = np.argsort(self._leaders, kind="stable")
+            self._counts = np.bincount(self._leaders, minlength=len(bounds))
+            self._starts = np.cumsum(self._counts) - self._counts
+
+    def share_out(self, solution: Solution) -> None:
+        """Split each coefficient over its rows, filling one at a time to keep the support small."""
+        if self._leaders is None or not len(solution.rows):
+            return
+        counts = self._counts[solution.rows]
+        ends = np.cumsum(counts)
+        places = np.arange(ends[-1]) + np.repeat(
+            self._starts[solution.rows] - ends + counts, counts
+        )
+        rows, sizes = self._by_leader[places], np.abs(solution.coefficients)
+        shares = self._own_bounds[rows]
+        partial = sizes < self.bounds[solution.rows]
+        shares[ends[partial & (counts == 1)] - 1] = sizes[partial & (counts == 1)]
+        for group in np.flatnonzero(partial & (counts > 1)).tolist():
+            left = sizes[group]
+            for place in range(ends[group] - counts[group], ends[group]):
+                shares[place] = min(left, shares[place])
+                left -= shares[place]
+        signs = np.repeat(np.sign(solution.coefficients), counts)
+        solution.rows, solution.coefficients = rows[shares > 0], (signs * shares)[shares > 0]

@@ -1,0 +1,100 @@
+"""One level of shrinking: the variables still in play, packed together."""
+
+import math
+
+import numpy as np
+
+from fastml._arrays import Array, dot
+from fastml._kernels.formulas import require_finite
+from fastml._native import selection
+from fastml._native.variables import Variables
+from fastml._solvers.cache import KernelRows
+
+_AT_BOUND = 1e-12  # of the largest variable: closer than this is rounding
+
+
+class Level:
+    """After `survey`, the attributes describe the current gradient; see `selection.survey`."""
+
+    def __init__(self, variables: Variables, values: KernelRows, parked: int = 0) -> None:
+        self.variables, self.values, self.size = variables, values, len(variables.alpha)
+        self.parked = parked  # support vectors left behind in outer levels
+        self.gains, self.losses = np.empty(self.size), np.empty(self.size)
+        self.survey()
+
+    def survey(self) -> None:
+        self.top, self.bottom, self.free, self.violators = selection.survey(
+            self.variables, self.gains, self.losses
+        )
+        self.gap: float = self.top - self.bottom
+        require_finite(self.gap < math.inf)
+
+    @property
+    def middle(self) -> float:
+        return (self.top + self.bottom) / 2
+
+    @property
+    def support_size(self) -> int:
+        return self.parked + int(np.count_nonzero(self.variables.alpha))
+
+    def violating(self) -> Array:
+        return (self.gains >= self.bottom) | (self.losses <= self.top)
+
+    def working_set(self, size: int, previous: Array) -> Array:
+        members = np.empty(size, np.int64)
+        count = selection.choose(
+            self.variables, self.gains, self.losses, self.top, self.bottom,
+            previous, members, np.empty(size),
+        )  # fmt: skip
+        return members[:count]
+
+    def intercept(self) -> float:
+        """As in LIBSVM: the free variables' mean slope, or else the middle of the allowed range."""
+        alpha, gradient, low, high, epsilon = self.variables
+        sizes = np.abs(alpha)
+        slack = _AT_BOUND * sizes.max()
+        free = (sizes > slack) & (np.minimum(high - alpha, alpha - low) > slack)
+        if free.any():
+            return float((gradient[free] - epsilon * np.sign(alpha[free])).mean())
+        # A variable within rounding of a bound must not pin the range to one end.
+        settled = np.where(sizes > slack, np.where(alpha > 0, high, low), 0.0)
+        top, bottom, _, _ = selection.survey(
+            self.variables._replace(alpha=settled), np.empty(self.size), np.empty(self.size)
+        )
+        return float(top + bottom) / 2 if math.isfinite(top - bottom) else self.middle
+
+
+class Audit:
+    """Tells when rounds on a level have stopped lowering the gap or raising the objective."""
+
+    _ROUNDS = 20  # between looks, beyond the few passes that visit every variable
+    _NOISE = 1e-12  # of the objective's gain so far
+
+    def __init__(self, level: Level) -> None:
+        self._level = level
+        self._start: tuple[Array, Array] | None = None
+        self._rounds = self._best_gain = 0.0
+        self._best_gap = self._audited_gap = level.gap
+
+    def stalled(self, set_size: int) -> bool:
+        level = self._level
+        self._best_gap = min(self._best_gap, level.gap)
+        self._rounds += 1
+        if self._rounds < self._ROUNDS + 4 * level.free / set_size:
+            return False
+        alpha, gradient, _, _, epsilon = level.variables
+        if self._start is None:
+            self._start, self._rounds = (alpha.copy(), gradient.copy()), 0
+            return False
+        start, start_gradient = self._start
+        gain = dot(alpha - start, gradient + start_gradient) / 2
+        gain -= epsilon * float((np.abs(alpha) - np.abs(start)).sum())
+        progress = self._best_gap < 0.99 * self._audited_gap or gain > self._best_gain * (
+            1 + self._NOISE
+        )
+        self._rounds, self._audited_gap, self._best_gain = (
+            0,
+            self._best_gap,
+            max(gain, self._best_gain),
+        )
+        return not progress

@@ -1,0 +1,35 @@
+"""Runs the active-set Newton method on one working set, in steps short enough to interrupt."""
+
+import numpy as np
+
+from fastml._arrays import Array
+from fastml._native import newton
+from fastml._native.variables import Variables
+from fastml._threads import Team
+
+_CYCLES_PER_CALL = 100_000_000
+
+
+def newton_steps(block: Array, local: Variables, target: float, max_steps: int, team: Team) -> int:
+    """Improve the block's variables in place, towards a gap of `target`. Returns the steps taken."""
+    count = len(block)
+    shift = float(np.abs(block.diagonal()).mean()) or 1.0
+    basis = newton.Basis(
+        np.empty(count, np.int64), np.zeros(count), np.empty((count, count)), shift
+    )
+    chunk = 1 + _CYCLES_PER_CALL // (2 * count * count)
+    size = 0
+    for start in range(0, count, chunk):
+        team.checkpoint()
+        size = newton.enter_free(block, local, basis, size, start, min(start + chunk, count))
+
+    work = np.empty(newton.WORK_ROWS * count)
+    left, status, settled = max_steps, newton.RUNNING, False
+    while status == newton.RUNNING and left:
+        team.checkpoint()
+        status, steps, size, settled = newton.advance(
+            block, local, basis, size, settled, work, target, min(chunk, left)
+        )
+        left -= steps
+    np.clip(local.alpha, local.low, local.high, out=local.alpha)
+    return max_steps - left

@@ -1,0 +1,66 @@
+"""Makes sure that the gap the solver sees is the gap that float64 would see.
+
+The gradient is updated step by step, often from float32 kernel values. Each row's accumulated
+error has a probabilistic bound, its *doubt*. A row whose doubt could hide a violation is computed
+afresh in float64. Those rows, and a few more, also test the bound; should it fail, the worst-case
+bound replaces it.
+"""
+
+import math
+
+import numpy as np
+
+from fastml._arrays import Array, dot
+from fastml._kernels.matrix import KernelMatrix
+from fastml._solvers.level import Level
+from fastml._solvers.problem import Problem
+from fastml._threads import Team
+
+_SPOT_CHECKS = 48  # rows
+_TRUSTED_SHARE = 0.5  # of its doubt, that a measured error may reach
+
+
+class RoundingGuard:
+    def __init__(
+        self, exact: KernelMatrix, used: KernelMatrix, problem: Problem, alpha: Array, team: Team
+    ) -> None:
+        self._exact, self._problem, self._team = exact, problem, team
+        self._unit = used.error_scale(problem.rows) * np.finfo(used.dtype).eps
+        self._doubt = np.zeros(len(alpha))
+        self._checked_alpha = alpha.copy()
+        self._squared_moves = self._all_moves = 0.0
+        self._spot_check = used is not exact
+        self._worst_case = False
+
+    def record(self, moves: Array) -> None:
+        self._squared_moves += dot(moves, moves)
+        self._all_moves += math.sqrt(len(moves) * dot(moves, moves))
+
+    def confirms(self, level: Level, tol: float) -> bool:
+        """Whether every row of the outermost level meets `tol`. Corrects gradients on the way."""
+        alpha = level.variables.alpha
+        # A kernel value's error repeats whenever its variable moves; a sum's error is new each time.
+        net = alpha - self._checked_alpha
+        spread = math.sqrt(dot(net, net) + self._squared_moves)
+        self._doubt += self._unit * (self._all_moves if self._worst_case else spread)
+        self._checked_alpha[:], self._squared_moves = alpha, 0.0
+        while level.gap <= tol:
+            excess = np.maximum(level.gains - level.middle, level.middle - level.losses)
+            doubtful = ~(excess + self._doubt <= tol / 2) & (self._doubt != 0)
+            if self._spot_check:
+                doubtful[:: 1 + level.size // _SPOT_CHECKS], self._spot_check = True, False
+            if not doubtful.any():
+                return True
+            self.recompute(level, np.flatnonzero(doubtful))
+        return False
+
+    def recompute(self, level: Level, places: Array) -> None:
+        alpha, gradient, rows = level.variables.alpha, level.variables.gradient, self._problem.rows
+        support, fresh = np.flatnonzero(alpha), self._problem.linear[places]
+        self._exact.add_product(rows[places], rows[support], -alpha[support], fresh, self._team)
+        errors = np.abs(fresh - gradient[places])
+        if not self._worst_case and (errors > _TRUSTED_SHARE * self._doubt[places]).any():
+            self._worst_case = True
+            self._doubt = np.maximum(self._doubt, self._unit * self._all_moves)
+        gradient[places], self._doubt[places] = fresh, 0.0
+        level.survey()

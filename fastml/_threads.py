@@ -1,0 +1,103 @@
+"""Threads that belong to one call, so that concurrent callers and forked children share nothing."""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self, TypeVar
+
+from joblib import cpu_count
+
+Task = TypeVar("Task")
+
+# Work is counted in rough processor cycles.
+_WORTH_A_THREAD = 300_000  # waking a thread costs about a third of this
+_LONGEST_TASK = 100_000_000  # Ctrl-C is seen between tasks
+
+
+class _AbandonedError(Exception):
+    """Ends a thread's work after another thread has failed or been interrupted."""
+
+
+class Team:
+    """The calling thread and its helpers, which start only when there is enough work."""
+
+    def __init__(self, n_jobs: int | None, stop: threading.Event | None = None) -> None:
+        self._n_jobs = -1 if n_jobs is None else int(n_jobs)
+        self._stop = stop
+        self._pool: ThreadPoolExecutor | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._pool is not None:
+            self._pool.shutdown()
+
+    @property
+    def size(self) -> int:
+        if self._n_jobs < 0:  # resolved late: counting usable cores reads system files
+            self._n_jobs = max(1, cpu_count() + 1 + self._n_jobs)
+        return self._n_jobs
+
+    def checkpoint(self) -> None:
+        if self._stop is not None and self._stop.is_set():
+            raise _AbandonedError
+
+    def over_rows(self, work: Callable[[slice], None], rows: int, cycles_per_row: float) -> None:
+        """Call `work` on slices that cover the rows. No row's result may depend on its slice."""
+        cycles = rows * cycles_per_row
+        if cycles < 2 * _WORTH_A_THREAD or rows == 1:
+            work(slice(0, rows))
+            return
+        pieces = min(self.size, int(cycles / _WORTH_A_THREAD))
+        pieces *= math.ceil(cycles / (pieces * _LONGEST_TASK))
+        step = math.ceil(rows / pieces)
+        self.each(work, [slice(top, min(top + step, rows)) for top in range(0, rows, step)])
+
+    def share_out(
+        self, work: Callable[[Task, "Team"], None], tasks: Sequence[Task], most: int
+    ) -> None:
+        """Run at most `most` tasks at once, giving each an equal share of the threads."""
+        at_once = max(1, min(most, len(tasks)))
+        if at_once == 1 or self.size == 1:
+            for task in tasks:
+                work(task, self)
+            return
+        at_once = min(at_once, self.size)
+
+        def with_share(task: Task) -> None:
+            with Team(self.size // at_once, self._stop) as share:
+                work(task, share)
+
+        self.each(with_share, tasks, at_once)
+
+    def each(self, work: Callable[[Task], None], tasks: Sequence[Task], most: int = 0) -> None:
+        """Call `work` on every task, in no fixed order. The first failure stops the rest."""
+        helpers = min(most or self.size, len(tasks)) - 1 if len(tasks) > 1 else 0
+        stop = self._stop = self._stop or threading.Event()
+        remaining = iter(tasks)
+        failures: list[BaseException] = []
+
+        def drain() -> None:
+            try:
+                for task in remaining:
+                    self.checkpoint()
+                    work(task)
+            except BaseException as failure:
+                failures.append(failure)
+                stop.set()
+
+        if helpers and self._pool is None:
+            self._pool = ThreadPoolExecutor(self.size - 1, thread_name_prefix="fastml")
+        try:
+            pending = [self._pool.submit(drain) for _ in range(helpers)] if self._pool else []
+            drain()
+            for future in pending:
+                if not future.cancel():
+                    future.result()
+        except BaseException:
+            stop.set()
+            raise
+        if failures:
+            raise next((f for f in failures if not isinstance(f, _AbandonedError)), failures[0])
