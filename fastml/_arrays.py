@@ -1,5 +1,6 @@
 """Array types and allocation shared by every layer."""
 
+import ctypes
 import math
 from typing import Any
 
@@ -19,7 +20,8 @@ def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     if size < _WORTH_ALIGNING:
         return np.empty(shape, dtype)
     space = np.empty(size + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, space.data, -space.ctypes.data % _CACHE_LINE)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(space.data))  # quicker than .ctypes
+    return np.ndarray(shape, dtype, space.data, -address % _CACHE_LINE)
 
 
 def read_only(array: Array) -> Array:

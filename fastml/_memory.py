@@ -5,6 +5,7 @@ from pathlib import Path
 import psutil
 
 _ALWAYS_FITS = 64 << 20  # bytes; not worth asking the system about
+_MODEST_CACHE = 1 << 30
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
@@ -23,3 +24,8 @@ def require_memory(size: int, subject: str) -> None:
             f"{subject} needs {size / 2**30:,.1f} GiB of memory, but {available / 2**30:,.1f} GiB "
             "is available. Compute it a block of rows at a time."
         )
+
+
+def affordable(size: int) -> int:
+    """`size` bytes for a cache, or fewer if the user has allowed more than there is."""
+    return size if size <= _MODEST_CACHE else min(size, max(_MODEST_CACHE, available_memory() // 2))

@@ -12,7 +12,8 @@ Task = TypeVar("Task")
 
 # Work is counted in rough processor cycles.
 _WORTH_A_THREAD = 300_000  # waking a thread costs about a third of this
-_LONGEST_TASK = 100_000_000  # Ctrl-C is seen between tasks
+_FEWEST_ROWS = 48  # per task, to repay reading whatever all rows are compared with
+_LONGEST_TASK = 20_000_000  # Ctrl-C is seen, and uneven threads are balanced, between tasks
 
 
 class _AbandonedError(Exception):
@@ -51,7 +52,7 @@ class Team:
             work(slice(0, rows))
             return
         pieces = min(self.size, int(cycles / _WORTH_A_THREAD))
-        pieces *= math.ceil(cycles / (pieces * _LONGEST_TASK))
+        pieces *= math.ceil(min(cycles / _LONGEST_TASK, rows / _FEWEST_ROWS) / pieces)
         step = math.ceil(rows / pieces)
         self.each(work, [slice(top, min(top + step, rows)) for top in range(0, rows, step)])
 

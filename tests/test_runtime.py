@@ -74,7 +74,8 @@ def test_ctrl_c_stops_a_fit_that_would_take_hours(classes):
         try:
             model.fit(*data)
         except KeyboardInterrupt:
-            print(model.intercept_ is expected, [t.name for t in threading.enumerate() if "fastml" in t.name])
+            left = [t.name for t in threading.enumerate() if "fastml" in t.name]
+            print(model.intercept_ is expected, left)
     """)
     assert output.strip() == "True []"
 

@@ -8,15 +8,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import scipy.sparse as sp
 from sklearn import get_config
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._arrays import Array, Matrix, read_only
 from fastml._estimators import parameters as rules
-from fastml._estimators.kernel_choice import KernelChoice, choose_kernel, count_rows
+from fastml._estimators.fitting import Estimator
+from fastml._estimators.kernel_choice import choose_kernel, count_rows
 from fastml._estimators.validation import as_targets, as_weights
-from fastml._kernels.expansions import Expansion, Planes
+from fastml._kernels.expansions import Planes
 from fastml._kernels.formulas import NAMES, require_finite
 from fastml._kernels.matrix import KernelMatrix
 from fastml._kernels.named import LinearKernel
@@ -26,7 +26,7 @@ from fastml._threads import Team
 _LARGEST_CACHE = 1 << 60  # bytes; a solver takes no more than it can use
 
 
-class KernelMachine(BaseEstimator, metaclass=ABCMeta):
+class KernelMachine(Estimator, metaclass=ABCMeta):
     _rules: ClassVar[dict[str, rules.Rule]] = {
         "kernel": rules.one_of(*NAMES, "precomputed").otherwise(rules.CALLABLE),
         "degree": rules.integer_from(0),
@@ -55,15 +55,9 @@ class KernelMachine(BaseEstimator, metaclass=ABCMeta):
 
         A row's `sample_weight` multiplies its `C`: 2 equals repeating the row, and 0 removing it.
         """
-        rules.check_parameters(
-            type(self).__name__, self._rules, {name: getattr(self, name) for name in self._rules}
-        )
-        before = dict(vars(self))
-        try:
-            for name in ("n_features_in_", "feature_names_in_"):
-                vars(self).pop(name, None)
-            self._choice: KernelChoice = choose_kernel(
-                self.kernel, self.gamma, self.degree, self.coef0
+        with self._fitting():
+            self._choice = choose_kernel(
+                {name: getattr(self, name) for name in ("kernel", "gamma", "degree", "coef0")}
             )
             X = self._choice.read(self, X, fitting=True)
             y, weights = (
@@ -81,9 +75,6 @@ class KernelMachine(BaseEstimator, metaclass=ABCMeta):
             )
             with Team(self.n_jobs) as team:
                 solutions = self._fit(X, rows, y[rows], weights[rows], settings, team)
-        except BaseException:
-            self.__dict__ = before
-            raise
         self.shape_fit_ = getattr(X, "shape", (len(y),))
         self.fit_status_ = int(any(s.outcome is not Outcome.CONVERGED for s in solutions))
         self._warn_unless_converged(solutions)
@@ -102,22 +93,29 @@ class KernelMachine(BaseEstimator, metaclass=ABCMeta):
         intercepts = np.array([solution.intercept for solution in solutions])
         self.support_ = rows[support].astype(np.int32 if rows[-1] < 2**31 else np.int64)
         self.n_support_ = class_sizes.astype(np.int32)
-        self._expansion: Expansion
         if isinstance(kernel, LinearKernel):
-            planes, intercepts = kernel.planes(_stacked(solutions, len(rows)), intercepts)
-            vectors, self._expansion = X[self.support_], Planes(planes, intercepts)
-        else:
-            vectors, self._expansion = self._choice.expansion(
-                X, rows[support], coefficients, class_sizes, intercepts
+            self._choice.facts["planes"], intercepts = kernel.planes(
+                _stacked(solutions, len(rows)), intercepts
             )
         require_finite(np.isfinite(intercepts).all())
-        self.intercept_ = intercepts
-        self.support_vectors_, self.dual_coef_ = vectors, coefficients
-        if sp.issparse(vectors):
-            self.support_vectors_, self.dual_coef_ = (
-                _user_csr(vectors),
-                _every_entry_stored(coefficients),
-            )
+        self.intercept_, self.dual_coef_ = intercepts, coefficients
+        self.support_vectors_ = self._choice.support_vectors(X, self.support_)
+        self._expansion = self._choice.expansion(self)
+        if sp.issparse(self.support_vectors_):
+            self.support_vectors_ = _user_csr(self.support_vectors_)
+            self.dual_coef_ = _every_entry_stored(coefficients)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if state.pop("_expansion", None):
+            state["_kernel_facts"] = state.pop("_choice").facts
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if facts := self.__dict__.pop("_kernel_facts", None):
+            self._choice = choose_kernel(facts)
+            self._expansion = self._choice.expansion(self)
 
     def _warn_unless_converged(self, solutions: Sequence[Solution]) -> None:
         for outcome, cause in (

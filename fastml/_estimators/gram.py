@@ -64,3 +64,6 @@ def gram(
     points = as_points(formula, *tables)
     with Team(n_jobs) as team:
         return kernel_matrix(points[0], points[-1], team)
+
+
+gram.__module__ = "fastml"  # so that pickles name it by its public path

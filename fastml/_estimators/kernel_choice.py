@@ -2,7 +2,6 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from sklearn.utils.validation import validate_data
 from fastml._arrays import Array, Matrix
 from fastml._estimators.sparse_input import checked_csr
 from fastml._estimators.validation import estimator_table
-from fastml._kernels.expansions import Expansion, NamedExpansion, SuppliedExpansion
+from fastml._kernels.expansions import Expansion, NamedExpansion, Planes, SuppliedExpansion
 from fastml._kernels.formulas import named_formula
 from fastml._kernels.matrix import KernelMatrix
 from fastml._kernels.named import LinearKernel, NamedKernel
@@ -34,7 +33,14 @@ def take_rows(X: Any, rows: Array | slice) -> Any:
 
 
 class KernelChoice(ABC):
-    """Made for one fit and kept by the model, which later parameter changes then cannot upset."""
+    """The kernel of one fit, which later changes to the parameters cannot upset.
+
+    `facts` is all that prediction needs beyond the public attributes, as plain data. It starts as
+    the parameters kernel, gamma, degree and coef0. It is pickled, so its keys are a stored format.
+    """
+
+    def __init__(self, facts: dict[str, Any]) -> None:
+        self.facts = facts
 
     @abstractmethod
     def read(self, estimator: Any, X: Any, *, fitting: bool) -> Any:
@@ -44,41 +50,35 @@ class KernelChoice(ABC):
     def training_matrix(self, X: Any, rows: Array, weights: Array) -> KernelMatrix:
         """The kernel among the listed rows, which have these sample weights."""
 
+    def support_vectors(self, X: Any, support: Array) -> Matrix:
+        return np.empty((0, 0))
+
     @abstractmethod
-    def expansion(self, X: Any, support: Array, *terms: Array) -> tuple[Matrix, Expansion]:
-        """`support_vectors_` and the predictor, given the arguments of `KernelExpansion`."""
+    def expansion(self, model: Any) -> Expansion:
+        """The predictor for a model's fitted attributes."""
 
 
 class NamedChoice(KernelChoice):
-    def __init__(self, name: str, gamma: float | str, degree: int, coef0: float) -> None:
-        self._name, self._gamma, self._degree, self._coef0 = name, gamma, degree, coef0
-
     def read(self, estimator: Any, X: Any, *, fitting: bool) -> Matrix:
         return estimator_table(estimator, X, fitting=fitting)
 
     def training_matrix(self, X: Matrix, rows: Array, weights: Array) -> KernelMatrix:
         X = X if len(rows) == X.shape[0] else X[rows]
-        if self._name == "linear":
+        if self.facts["kernel"] == "linear":
             return LinearKernel(named_formula("linear", 0, 0, 0), dense_if_narrow(X))
-        gamma = self._resolve_gamma(X, weights)
-        self._formula = named_formula(self._name, gamma, self._degree, self._coef0)
+        self.facts["gamma"] = _resolve_gamma(self.facts["gamma"], X, weights)
         X = fastest_form(X)
-        return NamedKernel(as_points(self._formula, X)[0], X)
+        return NamedKernel(as_points(named_formula(**self.facts), X)[0], X)
 
-    def expansion(self, X: Matrix, support: Array, *terms: Array) -> tuple[Matrix, Expansion]:
-        vectors = X[support]
-        return vectors, NamedExpansion(self._formula, vectors, *terms)
+    def support_vectors(self, X: Matrix, support: Array) -> Matrix:
+        return X[support]
 
-    def _resolve_gamma(self, X: Matrix, weights: Array) -> float:
-        if self._gamma != "scale":
-            return 1 / X.shape[1] if self._gamma == "auto" else float(self._gamma)
-        variance = entry_variance(X, weights)
-        if np.isnan(variance):
-            raise ValueError(
-                'gamma="scale" needs the variance of X, but its values are too large or too small '
-                "to square in float64. Scale the data."
-            )
-        return 1 / (X.shape[1] * variance) if variance else 1.0
+    def expansion(self, model: Any) -> Expansion:
+        if self.facts["kernel"] == "linear":
+            return Planes(_trusted(self.facts["planes"]), model.intercept_)
+        return NamedExpansion(
+            named_formula(**self.facts), _trusted(model.support_vectors_), *_terms(model)
+        )
 
 
 class PrecomputedChoice(KernelChoice):
@@ -89,7 +89,7 @@ class PrecomputedChoice(KernelChoice):
         X = X.toarray() if sp.issparse(X) else X  # a DataFrame of sparse columns
         if fitting and X.shape[0] != X.shape[1]:
             raise ValueError(
-                f"Precomputed matrix must be a square matrix. Input is a {X.shape[0]}x{X.shape[1]} matrix."
+                f"Precomputed matrix must be a square matrix, not {X.shape[0]}x{X.shape[1]}."
             )
         return X
 
@@ -98,19 +98,13 @@ class PrecomputedChoice(KernelChoice):
         _warn_if_asymmetric(X[np.ix_(sample, sample)])
         return PrecomputedKernel(X, rows)
 
-    def expansion(self, X: Array, support: Array, *terms: Array) -> tuple[Matrix, Expansion]:
-        self._support = support
-        return np.empty((0, 0)), SuppliedExpansion(self.support_values, *terms)
-
-    def support_values(self, X: Array, rows: slice) -> Array:
-        return X[rows].take(self._support, axis=1)
+    def expansion(self, model: Any) -> Expansion:
+        support = model.support_
+        return SuppliedExpansion(lambda X, rows: X[rows].take(support, axis=1), *_terms(model))
 
 
 class CallableChoice(KernelChoice):
     """The function gets rows in the form that the user gave: arrays, DataFrames or any objects."""
-
-    def __init__(self, function: Callable[[Any, Any], Any]) -> None:
-        self._function = function
 
     def read(self, estimator: Any, X: Any, *, fitting: bool) -> Any:
         if not hasattr(X, "shape"):
@@ -133,15 +127,17 @@ class CallableChoice(KernelChoice):
         _warn_if_asymmetric(between_rows(sample, sample))
         return CallableKernel(between_rows)
 
-    def expansion(self, X: Any, support: Array, *terms: Array) -> tuple[Matrix, Expansion]:
-        self._vectors = take_rows(X, support)
-        return np.empty((0, 0)), SuppliedExpansion(self.support_values, *terms)
+    def support_vectors(self, X: Any, support: Array) -> Matrix:
+        self.facts["vectors"] = take_rows(X, support)
+        return super().support_vectors(X, support)
 
-    def support_values(self, X: Any, rows: slice) -> Array:
-        return self._call(take_rows(X, rows), self._vectors)
+    def expansion(self, model: Any) -> Expansion:
+        return SuppliedExpansion(
+            lambda X, rows: self._call(take_rows(X, rows), self.facts["vectors"]), *_terms(model)
+        )
 
     def _call(self, left: Any, right: Any) -> Array:
-        values = self._function(left, right)
+        values = self.facts["kernel"](left, right)
         values = np.asarray(
             checked_csr(values).toarray() if sp.issparse(values) else values, np.float64
         )
@@ -154,6 +150,35 @@ class CallableChoice(KernelChoice):
         if not np.isfinite(values).all():
             raise ValueError("The kernel function returned NaN or infinity. Check it, and X.")
         return values
+
+
+def choose_kernel(facts: dict[str, Any]) -> KernelChoice:
+    if callable(facts["kernel"]):
+        return CallableChoice(facts)
+    return PrecomputedChoice(facts) if facts["kernel"] == "precomputed" else NamedChoice(facts)
+
+
+def _resolve_gamma(gamma: float | str, X: Matrix, weights: Array) -> float:
+    if gamma != "scale":
+        return 1 / X.shape[1] if gamma == "auto" else float(gamma)
+    variance = entry_variance(X, weights)
+    if np.isnan(variance):
+        raise ValueError(
+            'gamma="scale" needs the variance of X, but its values are too large or too small '
+            "to square in float64. Scale the data."
+        )
+    return 1 / (X.shape[1] * variance) if variance else 1.0
+
+
+def _trusted(table: Matrix) -> Matrix:
+    """A stored table may come from a damaged pickle."""
+    return checked_csr(table) if sp.issparse(table) else np.require(table, np.float64, ["C", "A"])
+
+
+def _terms(model: Any) -> tuple[Array, Array, Array]:
+    coefficients = _trusted(model.dual_coef_)
+    coefficients = coefficients.toarray() if sp.issparse(coefficients) else coefficients
+    return coefficients, model.n_support_, model.intercept_
 
 
 def _is_numeric_table(rows: list[Any]) -> bool:
@@ -170,13 +195,3 @@ def _warn_if_asymmetric(values: Array) -> None:
             "The kernel matrix is not symmetric, so the fitted model is not a true SVM.",
             stacklevel=2,
         )
-
-
-def choose_kernel(kernel: Any, gamma: float | str, degree: int, coef0: float) -> KernelChoice:
-    if callable(kernel):
-        return CallableChoice(kernel)
-    return (
-        PrecomputedChoice()
-        if kernel == "precomputed"
-        else NamedChoice(kernel, gamma, degree, coef0)
-    )

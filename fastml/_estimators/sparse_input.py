@@ -57,15 +57,15 @@ def _rebuilt_compressed(X: Any) -> Matrix:
     _check_indices(indices, width)
     parts = (
         _values(X.data[: indptr[-1]]),
-        np.require(indices, None, "CA"),
-        np.require(indptr, None, "CA"),
+        np.require(indices, None, ["C", "A"]),
+        np.require(indptr, None, ["C", "A"]),
     )
     return getattr(sp, f"{X.format}_array")(parts, shape=X.shape)
 
 
 def _values(data: Array) -> Array:
     # Widened before repeated entries are summed. Complex data is left for its own error.
-    return data if data.dtype.kind == "c" else np.require(data, np.float64, "CA")
+    return data if data.dtype.kind == "c" else np.require(data, np.float64, ["C", "A"])
 
 
 def _check_indices(indices: Array, width: int) -> None:

@@ -67,6 +67,7 @@ class SVC(ClassifierMixin, KernelMachine):
         With scikit-learn's shapes and signs.
     """
 
+    __module__ = "fastml"
     _rules: ClassVar[dict[str, rules.Rule]] = {
         **KernelMachine._rules,
         "C": rules.POSITIVE_OR_INFINITE,
@@ -193,9 +194,9 @@ class SVC(ClassifierMixin, KernelMachine):
         for name, weight in given.items():
             if not rules.NON_NEGATIVE.accepts(weight):
                 raise ValueError(
-                    f"class_weight[{name!r}] must be {rules.NON_NEGATIVE.description}; got {weight!r}."
+                    f"class_weight[{name!r}] must be a finite number >= 0; got {weight!r}."
                 )
-        # A class may be missing from one fold, but a stray key beside a missing one is a typing slip.
+        # A class may be missing from one fold, but a stray key beside a missing one is a slip.
         unweighted, stray = [name for name in names if name not in given], given.keys() - set(names)
         if unweighted and stray:
             raise ValueError(
@@ -212,12 +213,15 @@ def _libsvm_layout(
 
     A support vector of class i has its coefficient against class j in row j, or j - 1 if j > i.
     """
-    support = np.unique(np.concatenate([solution.rows for solution in solutions]))
+    rows = np.concatenate([solution.rows for solution in solutions])
+    support = np.unique(rows)
     support = support[np.argsort(labels[support], kind="stable")]
     column_of = np.empty(len(labels), np.intp)
     column_of[support] = np.arange(len(support))
     coefficients = np.zeros((classes - 1, len(support)))
-    for (i, j), solution in zip(combinations(range(classes), 2), solutions, strict=True):
-        lines = np.where(labels[solution.rows] == i, j - 1, i)
-        coefficients[lines, column_of[solution.rows]] = solution.coefficients
+    i, j = np.repeat(
+        list(combinations(range(classes), 2)), [len(s.rows) for s in solutions], axis=0
+    ).T
+    lines = np.where(labels[rows] == i, j - 1, i)
+    coefficients[lines, column_of[rows]] = np.concatenate([s.coefficients for s in solutions])
     return support, coefficients, np.bincount(labels[support], minlength=classes)

@@ -35,6 +35,7 @@ class SVR(RegressorMixin, KernelMachine):
         With scikit-learn's shapes and signs.
     """
 
+    __module__ = "fastml"
     _rules: ClassVar[dict[str, rules.Rule]] = {
         **KernelMachine._rules,
         "C": rules.POSITIVE._replace(

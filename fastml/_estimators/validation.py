@@ -23,7 +23,7 @@ def _as_table(X: Any, check: Callable[..., Any], dtype: Any) -> Matrix:
     X = check(checked_csr(X) if was_sparse else X, accept_sparse="csr", dtype=dtype, order="C")
     if sp.issparse(X):
         return X if was_sparse else checked_csr(X)
-    return np.require(X, None, "CAE")
+    return np.require(X, None, ["C", "A"]).view(np.ndarray)
 
 
 def as_table(X: Any, name: str) -> Matrix:
@@ -33,7 +33,7 @@ def as_table(X: Any, name: str) -> Matrix:
 
 def estimator_table(estimator: Any, X: Any, *, fitting: bool, keep_float32: bool = False) -> Matrix:
     """`as_table`, which also records the features when fitting and compares them afterwards."""
-    # scikit-learn's checks take longer than a small fit or prediction. They would pass this as it is.
+    # scikit-learn's checks take longer than a small fit or prediction. They would pass this.
     if type(X) is np.ndarray and X.ndim == 2 and X.dtype == np.float64 and X.size:
         plain = (
             X.flags.c_contiguous and X.flags.aligned and not hasattr(estimator, "feature_names_in_")

@@ -12,7 +12,6 @@ from fastml._arrays import Array, Matrix, read_only, row_blocks
 from fastml._kernels.formulas import require_finite
 from fastml._kernels.matrix import VALUES_AT_ONCE
 from fastml._kernels.points import (
-    DensePoints,
     Points,
     Sweep,
     add_weighted,
@@ -21,22 +20,24 @@ from fastml._kernels.points import (
     padded_weights,
     store_values,
 )
-from fastml._kernels.tables import dense_if_narrow, without_unused_features
+from fastml._kernels.tables import HASHED_FROM, dense_if_narrow, without_unused_features
 from fastml._native import one_vs_one
 from fastml._native.tiles import Formula
 from fastml._threads import Team
 
-_FEWEST_DENSE_ROWS, _FEWEST_SPARSE_ROWS = 24, 256  # per block, to repay reading the support vectors
+_FEWEST_ROWS = 24  # per block, to repay reading the support vectors
+
+
+def _require_whole(consistent: object) -> None:
+    if not consistent:
+        raise ValueError("The model is damaged: its fitted attributes do not agree.")
 
 
 class Expansion(ABC):
-    """One output per intercept. Cached properties depend on the processor and are not pickled."""
+    """One output per intercept."""
 
     def __init__(self, intercepts: Array) -> None:
         self.intercepts = intercepts
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not hasattr(type(self), name)}
 
     def decisions(self, X: Any, rows: int, team: Team) -> Array:
         out = np.zeros((rows, len(self.intercepts)))
@@ -71,9 +72,13 @@ class KernelExpansion(Expansion):
     def __init__(self, coefficients: Array, class_sizes: Array, intercepts: Array) -> None:
         super().__init__(intercepts)
         self._coefficients, self._class_sizes = coefficients, class_sizes
+        lines = max(1, len(class_sizes) - 1)
+        _require_whole(coefficients.shape == (lines, class_sizes.sum()) and class_sizes.min() >= 0)
+        _require_whole(len(intercepts) == lines * (lines + 1) // 2)
 
     def _combine(self, values: Array, out: Array) -> None:
         """Add the outputs for kernel values of shape (rows, support vectors)."""
+        _require_whole(values.shape[1] == self._coefficients.shape[1])
         if len(self.intercepts) == 1:
             out[:, 0] += np.einsum("ij,j->i", values, self._coefficients[0])
         else:
@@ -97,39 +102,43 @@ class SuppliedExpansion(KernelExpansion):
     def _add_to(self, out: Array, X: Any, team: Team) -> None:
         if count := self._coefficients.shape[1]:
             for part in row_blocks(len(out), count, VALUES_AT_ONCE):
-                self._combine(np.require(self._values(X, part), np.float64, "CAW"), out[part])
+                self._combine(
+                    np.require(self._values(X, part), np.float64, ["C", "A", "W"]), out[part]
+                )
 
 
 class NamedExpansion(KernelExpansion):
     def __init__(self, formula: Formula, vectors: Matrix, *terms: Array) -> None:
         super().__init__(*terms)
         self._formula, self._vectors = formula, vectors
+        _require_whole(vectors.shape[0] == self._coefficients.shape[1] and formula.degree >= 0)
 
     def _add_to(self, out: Array, X: Matrix, team: Team) -> None:
         if not self._coefficients.shape[1]:
             return
-        if self._dense_sweep is None:
-            for part in row_blocks(len(out), X.size / len(out), 8 * VALUES_AT_ONCE):
-                left, right = as_points(self._formula, sp.csr_array(X[part]), self._vectors)
-                sweep = right.sweep_over(np.arange(right.shape[0]))
-                self._add_swept(out[part], sweep, left, _FEWEST_SPARSE_ROWS, team)
-        elif sp.issparse(X):
-            for part in row_blocks(*X.shape, VALUES_AT_ONCE):
-                self._add_to(out[part], X[part].toarray(), team)
+        if X.shape[1] != self._vectors.shape[1]:  # compiled code must never see this
+            raise ValueError(f"Expected {self._vectors.shape[1]} features, got {X.shape[1]}.")
+        vectors = self._fastest_vectors
+        if sp.issparse(X) != sp.issparse(vectors):
+            for part in row_blocks(len(out), X.shape[1], VALUES_AT_ONCE):
+                self._add_to(
+                    out[part], X[part].toarray() if sp.issparse(X) else sp.csr_array(X[part]), team
+                )
+        elif sp.issparse(X) and X.shape[1] > HASHED_FROM:  # the two are renumbered together
+            left, right = as_points(self._formula, X, vectors)
+            self._add_swept(out, right.sweep_over(np.arange(right.shape[0])), left, team)
         else:
-            left = DensePoints(self._formula, X)
-            self._add_swept(out, self._dense_sweep, left, _FEWEST_DENSE_ROWS, team)
+            self._add_swept(out, self._sweep, as_points(self._formula, X)[0], team)
 
-    def _add_swept(
-        self, out: Array, sweep: Sweep, left: Points, fewest_rows: int, team: Team
-    ) -> None:
+    def _add_swept(self, out: Array, sweep: Sweep, left: Points, team: Team) -> None:
         rows, count = np.arange(len(out)), self._coefficients.shape[1]
         if len(self.intercepts) == 1:
             add_weighted(sweep, left, rows, self._padded_coefficients, out.reshape(-1), team)
             return
 
+        block = max(_FEWEST_ROWS, VALUES_AT_ONCE // count)
+
         def work(share: slice) -> None:
-            block = max(fewest_rows, VALUES_AT_ONCE // count)
             values = np.empty((min(block, share.stop - share.start), count))
             for top in range(share.start, share.stop, block):
                 part = slice(top, min(top + block, share.stop))
@@ -143,8 +152,10 @@ class NamedExpansion(KernelExpansion):
         return padded_weights(self._coefficients[0], np.float64)
 
     @cached_property
-    def _dense_sweep(self) -> Sweep | None:
-        vectors = dense_if_narrow(self._vectors)
-        if sp.issparse(vectors):
-            return None
-        return DensePoints(self._formula, vectors).sweep_over(np.arange(len(vectors)))
+    def _fastest_vectors(self) -> Matrix:
+        return dense_if_narrow(self._vectors)
+
+    @cached_property
+    def _sweep(self) -> Sweep:
+        points = as_points(self._formula, self._fastest_vectors)[0]
+        return points.sweep_over(np.arange(points.shape[0]))

@@ -13,8 +13,8 @@ _MEASURE_AND_SHAPE = {
 NAMES = tuple(_MEASURE_AND_SHAPE)
 
 
-def named_formula(name: str, gamma: float, degree: int, coef0: float) -> Formula:
-    measure, shape = _MEASURE_AND_SHAPE[name]
+def named_formula(kernel: str, gamma: float, degree: int, coef0: float) -> Formula:
+    measure, shape = _MEASURE_AND_SHAPE[kernel]
     return Formula(int(measure), shape, float(gamma), float(coef0), int(degree))
 
 

@@ -1,14 +1,17 @@
 """The training rows' kernel matrix, which is never held whole."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fastml._arrays import Array, aligned_empty, round_up, row_blocks
-from fastml._native import matrices
 from fastml._native.vectors import VECTOR_BYTES
 from fastml._threads import Team
+
+# write(rows, out, slots) sets out[slots] = K[rows, columns].
+RowWriter = Callable[[Array, Array, Array], None]
 
 VALUES_AT_ONCE = 1 << 19  # kernel values held by one thread on their way elsewhere
 
@@ -54,9 +57,11 @@ class KernelMatrix(ABC):
         self.fill(rows, columns, out, team)
         return out
 
-    def fill_transposed(
-        self, rows: Array, columns: Array, out: Array, slots: Array, team: Team
-    ) -> None:
-        """out[slots] = K[rows, columns].T"""
-        for part in row_blocks(len(rows), len(columns), VALUES_AT_ONCE):
-            matrices.transpose_into(self.block(rows[part], columns, team), out, slots, part.start)
+    def row_writer(self, columns: Array, team: Team) -> RowWriter:
+        """For a cache, which asks for a few rows at a time and always the same columns."""
+
+        def write(rows: Array, out: Array, slots: Array) -> None:
+            for part in row_blocks(len(rows), len(columns), VALUES_AT_ONCE):
+                out[slots[part]] = self.block(rows[part], columns, team)[:, : len(columns)]
+
+        return write

@@ -7,14 +7,22 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastml._arrays import Array, Matrix, round_up, row_blocks
-from fastml._kernels.matrix import VALUES_AT_ONCE, KernelMatrix
-from fastml._kernels.points import Points, add_weighted, as_points, padded_weights, store_values
+from fastml._kernels.matrix import KernelMatrix, RowWriter
+from fastml._kernels.points import (
+    Points,
+    SparsePoints,
+    add_weighted,
+    as_points,
+    padded_weights,
+    store_values,
+)
 from fastml._kernels.tables import combine_sparse_rows, first_equal_rows
 from fastml._native import matrices
 from fastml._native.tiles import CITY_DISTANCE, DECAY, IDENTITY, TANH, Formula
 from fastml._threads import Team
 
-_PACKED_BYTES = 8 << 20  # of columns, at one time
+_BAND_VALUES = 1 << 16  # turned round while they are still in the second cache
+_PACKED_BYTES = 4 << 20  # of columns at one time, which bounds memory and the length of a task
 # Norms, gamma and kernel values inside these limits leave float32 room for their products.
 _FLOAT32_RANGE = 1e-12, 1e12
 
@@ -33,23 +41,38 @@ class NamedKernel(KernelMatrix):
             len(columns) * self.cycles,
         )
 
-    def fill_transposed(
-        self, rows: Array, columns: Array, out: Array, slots: Array, team: Team
-    ) -> None:
-        sweep = self._points.sweep_over(columns)
+    def row_writer(self, columns: Array, team: Team) -> RowWriter:
+        points = self._points
+        if isinstance(points, SparsePoints):  # an index of many columns has long, cheap lists
+            sweep = points.sweep_over(columns)
 
-        def work(part: slice) -> None:
-            for band in row_blocks(part.stop - part.start, len(columns), VALUES_AT_ONCE):
-                values = self.empty_block(band.stop - band.start, len(columns))
-                store_values(sweep, self._points, rows[part][band], values)
-                matrices.transpose_into(values, out, slots, part.start + band.start)
+            def write_along(rows: Array, out: Array, slots: Array) -> None:
+                def work(part: slice) -> None:
+                    values = np.empty((part.stop - part.start, len(columns)), self.dtype)
+                    store_values(sweep, points, rows[part], values)
+                    out[slots[part]] = values
 
-        team.over_rows(work, len(rows), len(columns) * self.cycles)
+                team.over_rows(work, len(rows), len(columns) * self.cycles)
+
+            return write_along
+
+        def write_across(rows: Array, out: Array, slots: Array) -> None:
+            sweep = points.sweep_over(rows)  # packs the few, and reads the many where they lie
+
+            def work(part: slice) -> None:
+                for band in row_blocks(part.stop - part.start, len(rows), _BAND_VALUES):
+                    values = self.empty_block(band.stop - band.start, len(rows))
+                    store_values(sweep, points, columns[part][band], values)
+                    matrices.transpose_into(values, out, slots, part.start + band.start)
+
+            team.over_rows(work, len(columns), len(rows) * self.cycles)
+
+        return write_across
 
     def add_product(
         self, rows: Array, columns: Array, weights: Array, sums: Array, team: Team
     ) -> None:
-        step = round_up(1 + int(_PACKED_BYTES / (self._points.row_bytes + 256)), 64)
+        step = round_up(1 + int(_PACKED_BYTES / (self._points.row_bytes + 1024)), 256)
         for first in range(0, len(columns), step):
             sweep = self._points.sweep_over(columns[first : first + step])
             padded = padded_weights(weights[first : first + step], self.dtype)

@@ -20,6 +20,8 @@ from fastml._threads import Team
 Sweep = Callable[[Any, Array, Array, Array, Array], None]
 
 _NO_SUMS = np.empty(0)
+_COMMON_SHARE = 0.125  # of the columns; a feature in more is cheaper as a line than as postings
+_SMALL_TABLE = 1 << 17  # entries; within the second cache, every feature may have a line
 
 
 class Points(ABC):
@@ -76,8 +78,6 @@ class DensePoints(Points):
         panels, count = packed(self.X, columns), len(columns)
 
         def sweep(left: DensePoints, rows: Array, *outputs: Array) -> None:
-            if left.shape[1] != self.shape[1]:
-                raise ValueError(f"Expected {self.shape[1]} features, got {left.shape[1]}.")
             dense.sweep(self.formula, left.X, rows, panels, count, *outputs)
 
         return sweep
@@ -123,32 +123,45 @@ class SparsePoints(Points):
             terms = np.abs(data) if formula.measure == CITY_DISTANCE else np.square(data)
             norms[occupied] = np.add.reduceat(terms, indptr[:-1][occupied], dtype=np.float64)
         self.csr = sparse.Csr(data, indices, indptr, norms)
-        self._lengths, self._longest = lengths, int(lengths.max(initial=0))
+        self._longest = int(lengths.max(initial=0))
         entries = len(data) / max(1, self.shape[0])
         self.row_bytes = entries * (data.itemsize + 4)
         self.cycles = (1.5 * entries + 24) * data.itemsize / 64
 
     def sweep_over(self, columns: Array) -> Sweep:
-        groups = np.add.reduceat(self._lengths[columns], np.arange(0, len(columns), sparse.GROUP))
-        entries = int(groups.max(initial=0))
-        table_size = min(sparse.COMMON_SHARE * entries, sparse.GROUP * self.shape[1])
-        if table_size >= np.iinfo(np.int32).max:
-            raise ValueError(
-                "Sparse rows may hold about 500,000 entries each, and these hold more."
-            )
+        index = self._index(columns)
+        top_norm = float(index.norms.max(initial=0))
+        pitch = min(len(index.norms), sparse.TILE_ROW_BYTES // self.dtype.itemsize)
 
         def sweep(left: SparsePoints, rows: Array, *outputs: Array) -> None:
+            height = min(sparse.TILE_ROWS, len(rows))
+            room = min(height * left._longest, len(left.csr.data))
             scratch = sparse.Scratch(
-                features=np.zeros((2, self.shape[1]), np.int32),
-                table=aligned_empty((table_size,), self.dtype),
-                postings=np.empty((entries + 1, 2), np.int32),
-                posting_values=np.empty(entries + 1, self.dtype),
-                matches=np.empty((2, left._longest), np.int32),
-                match_values=np.empty((2, left._longest), self.dtype),
+                tile=aligned_empty((height, pitch), self.dtype),
+                places=np.empty((3, room), np.int64),
+                factors=np.empty((2, room), self.dtype),
+                bounds=np.zeros((height + 1, 2), np.int64),
             )
-            sparse.sweep(self.formula, left.csr, rows, self.csr, columns, scratch, *outputs)
+            sparse.sweep(self.formula, left.csr, rows, self.csr, index, top_norm, scratch, *outputs)
 
         return sweep
+
+    def _index(self, columns: Array) -> sparse.Index:
+        counts = np.zeros(self.shape[1] + 1, np.int64)
+        sparse.count_features(self.csr, columns, counts)
+        small = np.count_nonzero(counts) * len(columns) <= _SMALL_TABLE
+        common = np.flatnonzero(counts >= (1 if small else len(columns) * _COMMON_SHARE))
+        line_of = np.full(len(counts), -1, np.int32)
+        line_of[common], counts[common] = np.arange(len(common)), 0
+        ends, width = np.cumsum(counts), sparse.PANEL_BYTES // self.dtype.itemsize
+        norms = np.zeros(round_up(len(columns), width), self.dtype)
+        norms[: len(columns)] = self.csr.norms[columns]
+        table = aligned_empty((len(norms) // width, len(common), width), self.dtype)
+        table.fill(0)
+        postings = np.empty(ends[-1], np.int32), np.empty(ends[-1], self.dtype)
+        index = sparse.Index(columns, norms, line_of, table, ends, *postings)
+        sparse.fill_index(self.csr, index)
+        return index
 
     def in_float32(self) -> Points:
         data, indices, indptr, _ = self.csr
@@ -158,7 +171,7 @@ class SparsePoints(Points):
         return self.csr.norms.astype(np.float64)
 
     def cancellation(self, reach: Array) -> Array:
-        return np.minimum(4 * reach + 1, sparse.CANCELLATION_LIMIT)
+        return np.minimum(2 * reach, sparse.CANCELLATION_LIMIT)
 
     def plane(self, rows: Array, weights: Array) -> Array:
         plane = np.zeros(self.shape[1])

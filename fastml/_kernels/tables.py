@@ -10,7 +10,7 @@ from fastml._arrays import Array, Matrix, dot, row_blocks
 _NARROW = 64  # features
 _DENSE_FROM = 0.25  # share of stored entries, above which a narrow table is faster dense
 _SPARSE_BELOW = 0.12  # share of nonzeros, below which a wide table is faster sparse
-_HASHED_FROM = 1 << 20  # features
+HASHED_FROM = 1 << 20  # features
 _WORTH_CONVERTING = 1000  # rows
 _WORTH_MERGING = 0.03  # share of repeated rows
 
@@ -38,7 +38,7 @@ def fastest_form(X: Matrix) -> Matrix:
 def without_unused_features(*tables: Matrix) -> Sequence[Matrix]:
     """Renumber hashed features of CSR tables, so that a number per feature fits in memory."""
     entries = [X.nnz for X in tables]
-    if tables[0].shape[1] <= min(max(_HASHED_FROM, sum(entries)), np.iinfo(np.int32).max):
+    if tables[0].shape[1] <= min(max(HASHED_FROM, sum(entries)), np.iinfo(np.int32).max):
         return tables
     present, features = np.unique(np.concatenate([X.indices for X in tables]), return_inverse=True)
     return [
@@ -48,7 +48,7 @@ def without_unused_features(*tables: Matrix) -> Sequence[Matrix]:
 
 
 def combine_sparse_rows(coefficients: Matrix, X: Matrix) -> Matrix:
-    """coefficients @ X for CSR matrices, without SciPy's scratch vector of one number per feature."""
+    """coefficients @ X for CSR matrices, without SciPy's scratch number per feature."""
     present, features = np.unique(X.indices, return_inverse=True)
     narrow = coefficients @ sp.csr_array(
         (X.data, features, X.indptr), shape=(X.shape[0], len(present) + 1)
@@ -73,7 +73,7 @@ def entry_variance(X: Matrix, weights: Array) -> float:
 
 def _dense_variance(X: Array, shares: Array) -> float:
     mean, variance = dot(np.einsum("ij->i", X), shares), 0.0
-    for rows in row_blocks(*X.shape, 1 << 15):
+    for rows in row_blocks(len(X), X.shape[1], 1 << 15):
         centred = X[rows] - mean
         variance += dot(np.einsum("ij,ij->i", centred, centred), shares[rows])
     return variance

@@ -47,3 +47,18 @@ def lanes(_: Any, like: Any, size: Any) -> Any:
         return context.get_constant(types.intp, 8 * size.literal_value // like.dtype.bitwidth)
 
     return types.intp(like, size), emit
+
+
+@intrinsic
+def prefetch(_: Any, pointer: Any, offset: Any) -> Any:
+    """Start loading the cache line `offset` elements past `pointer`. Any address is allowed."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.bitcast(builder.gep(args[0], [args[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, keep_close, is_data = map(cgutils.int32_t, (0, 3, 1))
+        builder.call(function, [address, for_reading, keep_close, is_data])
+        return context.get_dummy_value()
+
+    return types.none(pointer, types.intp), emit

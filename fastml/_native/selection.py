@@ -7,6 +7,8 @@ from fastml._native.jit import helper, native
 from fastml._native.memory import at
 from fastml._native.variables import Variables, fall_offset, is_free, rise_offset
 
+_AT_BOUND = 1e-12  # of the largest variable: closer than this is rounding
+
 
 @native
 def survey(variables: Variables, gains: Any, losses: Any) -> tuple[float, float, int, int]:
@@ -91,3 +93,32 @@ def choose(
     for place in range(kept):
         members[count + place] = members[size - kept + place]
     return count + kept
+
+
+@native
+def intercept(variables: Variables) -> float:
+    """As in LIBSVM: the free variables' mean slope, or else the middle of the allowed range."""
+    alpha, gradient, low, high, epsilon = variables
+    slack = 0.0
+    for v in range(len(alpha)):
+        slack = max(slack, _AT_BOUND * abs(alpha[v]))
+    top, bottom, slopes, free = -inf, inf, 0.0, 0
+    for v in range(len(alpha)):
+        # A variable within rounding of a bound must not pin the range to one end.
+        a = alpha[v]
+        a = (
+            0.0
+            if abs(a) <= slack
+            else high[v]
+            if high[v] - a <= slack
+            else low[v]
+            if a - low[v] <= slack
+            else a
+        )
+        gain = gradient[v] + rise_offset(a, high[v], epsilon)
+        top, bottom = max(top, gain), min(bottom, gradient[v] + fall_offset(a, low[v], epsilon))
+        if is_free(a, low[v], high[v]):
+            slopes, free = slopes + gain, free + 1
+    if free:
+        return slopes / free
+    return top if bottom == inf else bottom if top == -inf else (top + bottom) / 2

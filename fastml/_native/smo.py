@@ -76,23 +76,24 @@ def optimise(
 ) -> tuple[int, int, float]:  # fmt: skip
     """Update pairs of `members` until their gap is at most `target`.
 
-    `block` is their kernel matrix, with rows padded to whole vectors. Slopes are kept relative to
-    `centre` in the block's precision; the caller updates the true gradient from `moved` and
-    `moves`. Returns the steps taken, the number of variables moved, and the gap.
+    `block` starts with their kernel matrix, its rows padded to whole vectors. Slopes are kept
+    relative to `centre` in the block's precision; the caller updates the true gradient from
+    `moved` and `moves`. Returns the steps taken, the number of variables moved, and the gap.
     """
     alpha, gradient, low, high, epsilon = variables
-    size, pitch = block.shape
+    size, width = len(members), lanes(block, VECTOR_BYTES)
+    pitch, values = (size + width - 1) // width * width, at(block, 0)
     slopes = at(work_space, 0)
     rises, falls, diagonal = at(slopes, pitch), at(slopes, 2 * pitch), at(slopes, 3 * pitch)
     for k in range(size):
         v = members[k]
-        slopes[k], diagonal[k], moves[k] = gradient[v] - centre, block[k, k], alpha[v]
+        slopes[k], diagonal[k], moves[k] = gradient[v] - centre, values[k * pitch + k], alpha[v]
         rises[k] = rise_offset(alpha[v], high[v], epsilon)
         falls[k] = fall_offset(alpha[v], low[v], epsilon)
     for k in range(size, pitch):
         slopes[k], diagonal[k], rises[k], falls[k] = 0.0, 0.0, -inf, inf
         for row in range(size):
-            block[row, k] = 0.0
+            values[row * pitch + k] = 0.0
     # Curvature below rounding error, or negative, counts as this share of the diagonal.
     rounding, tiny = (1e-7, 1e-25) if block.itemsize == 4 else (2e-16, 1e-250)
 

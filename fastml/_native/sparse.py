@@ -1,7 +1,7 @@
 """Kernel values between sparse points.
 
-Columns are indexed a group at a time. A feature that many of them share gets a dense *line* of a
-table, which rows combine with vector operations. A rare one gets a linked list of *postings*.
+The columns are indexed once. A feature that many of them share gets a dense *line* in each panel
+of a table, which rows combine with vector operations. A rare one gets a list of *postings*.
 
 Both distances are `norm(x) + norm(y) - 2 overlap(x, y)`, where the overlap needs shared features
 only: it is the dot product, or for the city distance the sum of the shared magnitudes.
@@ -10,25 +10,18 @@ only: it is the dot product, or for the city distance the sum of the shared magn
 from typing import Any, NamedTuple
 
 from fastml._native.jit import helper, inlined, native
-from fastml._native.memory import at, lanes, on_stack
+from fastml._native.memory import CACHE_LINE, at, lanes, prefetch
 from fastml._native.tiles import CITY_DISTANCE, DOT, Formula, copy, to_kernel_values, weighted_sum
-from fastml._native.vectors import (
-    filled,
-    larger,
-    load,
-    multiply_add,
-    smaller,
-    store,
-    with_sign,
-)
+from fastml._native.vectors import filled, larger, load, multiply_add, smaller, store, with_sign
 
-GROUP = 256  # columns; the table should stay in the second cache
-COMMON_SHARE = 16  # a line is cheaper than postings once one column in this many has the feature
+PANEL_BYTES = 256  # eight AVX2 sums: as many as keep both multiply-add units busy
+# A tile's rows share each panel, and its width repays a visit to each posting list. The width is no
+# power of two, so that its rows fall in different cache sets.
+TILE_ROWS, TILE_ROW_BYTES = 64, 8192 + 256
 # The overlap formula loses digits when gamma x norms exceeds this, and the distance is that many
 # times smaller than the norms. Such pairs are measured entry by entry.
 CANCELLATION_LIMIT = 32.0
-_PANEL_BYTES = 256  # eight AVX2 sums: as many as keep both multiply-add units busy
-_TILE_BYTES = 8 * GROUP
+_LISTS_AHEAD = 6  # a short posting list takes less time to use than to fetch
 
 
 class Csr(NamedTuple):
@@ -40,21 +33,52 @@ class Csr(NamedTuple):
     norms: Any
 
 
-class Scratch(NamedTuple):
-    """One thread's index of a group of columns.
+class Index(NamedTuple):
+    """Some rows of a `Csr`, by feature. `norms` is padded to whole panels, as `table` is."""
 
-    `features[0]` counts each feature's columns, and `features[1]` says where to find them: a
-    table offset plus one, or minus the first posting. Both are all zero between groups.
-    `postings` holds each posting's column and next posting. `matches` holds a row's lines and
-    postings, and `match_values` the row's own values for them.
+    columns: Any
+    norms: Any
+    line_of: Any  # per feature; -1 if it is rare
+    table: Any  # [panel, line, lane]
+    starts: Any  # of each feature's postings
+    posting_columns: Any
+    posting_values: Any
+
+
+class Scratch(NamedTuple):
+    """One thread's tile, and the entries of the tile's rows, split by kind of feature.
+
+    `places` holds common entries' table offsets, and rare entries' next and last postings.
+    `factors` holds the values of both kinds, and `bounds` where each row's entries of both begin.
     """
 
-    features: Any
-    table: Any
-    postings: Any
-    posting_values: Any
-    matches: Any
-    match_values: Any
+    tile: Any
+    places: Any
+    factors: Any
+    bounds: Any
+
+
+@native
+def count_features(points: Csr, columns: Any, counts: Any) -> None:
+    for place in range(len(columns)):
+        for entry in range(points.indptr[columns[place]], points.indptr[columns[place] + 1]):
+            counts[points.indices[entry]] += 1
+
+
+@native
+def fill_index(points: Csr, index: Index) -> None:
+    """Fill a zeroed table and the postings. `starts` must hold each list's end on entry."""
+    width = lanes(index.table, PANEL_BYTES)
+    for place in range(len(index.columns) - 1, -1, -1):
+        column = index.columns[place]
+        lane = at(index.table, place // width * index.table.shape[1] * width + place % width)
+        for entry in range(points.indptr[column], points.indptr[column + 1]):
+            feature, value = points.indices[entry], points.data[entry]
+            if index.line_of[feature] >= 0:
+                lane[index.line_of[feature] * width] = value
+            else:
+                posting = index.starts[feature] = index.starts[feature] - 1
+                index.posting_columns[posting], index.posting_values[posting] = place, value
 
 
 @helper
@@ -76,113 +100,119 @@ def _exact_distance(measure: int, left: Csr, row: int, right: Csr, column: int) 
 
 
 @inlined
-def _index_group(right: Csr, columns: Any, used: int, pitch: int, scratch: Scratch) -> None:
-    counts, places = at(scratch.features, 0), at(scratch.features, scratch.features.shape[1])
-    table, postings = at(scratch.table, 0), at(scratch.postings, 0)
-    indices, indptr, data = at(right.indices, 0), at(right.indptr, 0), at(right.data, 0)
-    for lane in range(used):
-        for entry in range(indptr[columns[lane]], indptr[columns[lane] + 1]):
-            counts[indices[entry]] += 1
-    table_end = posting = 0
-    for lane in range(used):
-        for entry in range(indptr[columns[lane]], indptr[columns[lane] + 1]):
-            feature = indices[entry]
-            if counts[feature] * COMMON_SHARE < pitch:
-                posting += 1
-                postings[2 * posting], postings[2 * posting + 1] = lane, -places[feature]
-                at(scratch.posting_values, 0)[posting], places[feature] = data[entry], -posting
-                continue
-            if places[feature] == 0:
-                places[feature] = table_end + 1
-                for _ in range(pitch):
-                    table[table_end] = 0.0
-                    table_end += 1
-            table[places[feature] - 1 + lane] = data[entry]
+def _split_entries(left: Csr, rows: Any, height: int, index: Index, scratch: Scratch) -> None:
+    room, bounds = scratch.places.shape[1], at(scratch.bounds, 0)
+    offsets, factors = at(scratch.places, 0), at(scratch.factors, 0)
+    line_of, starts = at(index.line_of, 0), at(index.starts, 0)
+    common = rare = 0
+    for r in range(height):
+        # The lists grow without a branch: which way it would go cannot be predicted.
+        for entry in range(left.indptr[rows[r]], left.indptr[rows[r] + 1]):
+            feature, value = at(left.indices, 0)[entry], at(left.data, 0)[entry]
+            line, first, last = line_of[feature], starts[feature], starts[feature + 1]
+            offsets[common], factors[common] = line * lanes(factors, PANEL_BYTES), value
+            offsets[room + rare], offsets[2 * room + rare], factors[room + rare] = (
+                first,
+                last,
+                value,
+            )
+            common += line >= 0
+            rare += first < last
+        bounds[2 * r + 2], bounds[2 * r + 3] = common, rare
 
 
 @inlined
-def _overlaps(city: bool, left: Csr, row: int, scratch: Scratch, tile: Any, pitch: int) -> None:
-    """Write one row's overlap with each column of the indexed group to `tile`."""
-    places, room = at(scratch.features, scratch.features.shape[1]), scratch.matches.shape[1]
-    lines, line_values = at(scratch.matches, 0), at(scratch.match_values, 0)
-    heads, head_values = at(lines, room), at(line_values, room)
-    common = rare = 0
-    # Here and below, lists grow without a branch: which way it would go cannot be predicted.
-    for entry in range(left.indptr[row], left.indptr[row + 1]):
-        place, value = places[at(left.indices, 0)[entry]], at(left.data, 0)[entry]
-        lines[common], line_values[common] = place - 1, value
-        heads[rare], head_values[rare] = -place, value
-        common += place > 0
-        rare += place < 0
+def _common_overlaps(city: bool, panel: Any, scratch: Scratch, r: int) -> Any:
+    offsets, factors, bounds = at(scratch.places, 0), at(scratch.factors, 0), at(scratch.bounds, 0)
+    sums = filled(panel, 0.0, PANEL_BYTES)
+    if city:
+        for k in range(bounds[2 * r], bounds[2 * r + 2]):
+            own = filled(panel, factors[k], PANEL_BYTES)
+            other = load(panel, offsets[k], PANEL_BYTES) * with_sign(1.0, own)
+            sums = sums + smaller(larger(other, 0.0), abs(own))
+    else:
+        for k in range(bounds[2 * r], bounds[2 * r + 2]):
+            sums = multiply_add(load(panel, offsets[k], PANEL_BYTES), factors[k], sums)
+    return sums
 
-    for lane in range(0, pitch, lanes(tile, _PANEL_BYTES)):
-        panel, sums = at(scratch.table, lane), filled(tile, 0.0, _PANEL_BYTES)
-        if city:
-            for k in range(common):
-                own = filled(tile, line_values[k], _PANEL_BYTES)
-                other = load(panel, lines[k], _PANEL_BYTES) * with_sign(1.0, own)
-                sums = sums + smaller(larger(other, 0.0), abs(own))
-        else:
-            for k in range(common):
-                sums = multiply_add(load(panel, lines[k], _PANEL_BYTES), line_values[k], sums)
-        store(tile, lane, sums)
 
-    postings, posting_values = at(scratch.postings, 0), at(scratch.posting_values, 0)
-    while rare:
-        unfinished = 0
-        for k in range(rare):
-            posting, value = heads[k], head_values[k]
-            theirs = posting_values[posting]
+@inlined
+def _add_rare_overlaps(
+    city: bool, index: Index, scratch: Scratch, r: int, last: int, line: Any, stop: int
+) -> None:
+    """Use up the postings of columns before `stop`. `line` is indexed by column."""
+    room, bounds = scratch.places.shape[1], at(scratch.bounds, 0)
+    cursors, ends = at(scratch.places, room), at(scratch.places, 2 * room)
+    columns, values = at(index.posting_columns, 0), at(index.posting_values, 0)
+    for k in range(bounds[2 * r + 1], bounds[2 * r + 3]):
+        if k + _LISTS_AHEAD < last:
+            ahead = cursors[k + _LISTS_AHEAD]
+            for offset in (0, 16):
+                prefetch(columns, ahead + offset)
+                prefetch(values, ahead + offset)
+        posting, end, own = cursors[k], ends[k], at(scratch.factors, room)[k]
+        while posting < end and columns[posting] < stop:
             if not city:
-                tile[postings[2 * posting]] += value * theirs
-            elif (value > 0) == (theirs > 0):
-                tile[postings[2 * posting]] += min(abs(value), abs(theirs))
-            following = postings[2 * posting + 1]
-            heads[unfinished], head_values[unfinished] = following, value
-            unfinished += following != 0
-        rare = unfinished
+                line[columns[posting]] += own * values[posting]
+            elif (own > 0) == (values[posting] > 0):
+                line[columns[posting]] += min(abs(own), abs(values[posting]))
+            posting += 1
+        cursors[k] = posting
 
 
 @native
 def sweep(
-    formula: Formula, left: Csr, rows: Any, right: Csr, all_columns: Any, scratch: Scratch,
-    values: Any, weights: Any, sums: Any,
+    formula: Formula, left: Csr, rows: Any, right: Csr, index: Index, top_norm: float,
+    scratch: Scratch, values: Any, weights: Any, sums: Any,
 ) -> None:  # fmt: skip
-    """Evaluate K[rows of `left`, columns of `right`], with the outputs of the dense sweep."""
-    tile, column_norms = on_stack(values, _TILE_BYTES), on_stack(values, _TILE_BYTES)
-    width, measure = lanes(tile, _PANEL_BYTES), formula.measure
-    for first in range(0, len(all_columns), GROUP):
-        columns, used = at(all_columns, first), min(GROUP, len(all_columns) - first)
-        pitch = (used + width - 1) // width * width
-        _index_group(right, columns, used, pitch, scratch)
-        top_norm = 0.0
-        for lane in range(used):
-            column_norms[lane] = right.norms[columns[lane]]
-            top_norm = max(top_norm, column_norms[lane])
+    """Evaluate K[rows of `left`, indexed columns of `right`], with the dense sweep's outputs."""
+    width, pitch, count = lanes(values, PANEL_BYTES), scratch.tile.shape[1], len(index.columns)
+    city, panel_size = formula.measure == CITY_DISTANCE, index.table.shape[1] * width
+    share = panel_size // TILE_ROWS
+    for top in range(0, len(rows), TILE_ROWS):
+        height = min(TILE_ROWS, len(rows) - top)
+        _split_entries(left, at(rows, top), height, index, scratch)
+        for first in range(0, count, pitch):
+            used, norms = min(pitch, count - first), at(index.norms, first)
+            for lane in range(0, used, width):
+                panel = at(index.table, (first + lane) * index.table.shape[1])
+                for r in range(height):
+                    # Rows read a panel in no order, so each fetches its share of the next.
+                    for offset in range(r * share, (r + 1) * share, lanes(panel, CACHE_LINE)):
+                        prefetch(panel, panel_size + offset)
+                    store(
+                        at(scratch.tile, r * pitch), lane, _common_overlaps(city, panel, scratch, r)
+                    )
 
-        for place in range(len(rows)):
-            row = rows[place]
-            _overlaps(measure == CITY_DISTANCE, left, row, scratch, tile, pitch)
-            if measure != DOT:
-                norm = left.norms[row]
-                for lane in range(0, pitch, width):
-                    norms = load(column_norms, lane, _PANEL_BYTES) + norm
-                    distances = multiply_add(load(tile, lane, _PANEL_BYTES), -2.0, norms)
-                    store(tile, lane, larger(distances, 0.0))
-                if formula.gamma * (norm + top_norm) > CANCELLATION_LIMIT:
-                    for lane in range(used):
-                        if not tile[lane] * CANCELLATION_LIMIT > norm + column_norms[lane]:
-                            tile[lane] = _exact_distance(measure, left, row, right, columns[lane])
-            to_kernel_values(formula, tile, pitch)
-            if len(weights):
-                sums[place] += weighted_sum(tile, at(weights, first), used)
-            else:
-                copy(tile, at(values, place * values.shape[1] + first), used)
-
-        for lane in range(used):
-            for entry in range(right.indptr[columns[lane]], right.indptr[columns[lane] + 1]):
-                feature = right.indices[entry]
-                scratch.features[0, feature] = scratch.features[1, feature] = 0
+            for r in range(height):
+                row, line = rows[top + r], at(scratch.tile, r * pitch)
+                _add_rare_overlaps(
+                    city,
+                    index,
+                    scratch,
+                    r,
+                    scratch.bounds[height, 1],
+                    at(line, -first),
+                    first + used,
+                )
+                if formula.measure != DOT:
+                    norm = left.norms[row]
+                    for lane in range(0, used, width):
+                        both = load(norms, lane, PANEL_BYTES) + norm
+                        distances = multiply_add(load(line, lane, PANEL_BYTES), -2.0, both)
+                        store(line, lane, larger(distances, 0.0))
+                    if formula.gamma * (norm + top_norm) > CANCELLATION_LIMIT:
+                        for lane in range(used):
+                            if not line[lane] * CANCELLATION_LIMIT > norm + norms[lane]:
+                                column = index.columns[first + lane]
+                                line[lane] = _exact_distance(
+                                    formula.measure, left, row, right, column
+                                )
+                to_kernel_values(formula, line, used)
+                if len(weights):
+                    sums[top + r] += weighted_sum(line, at(weights, first), used)
+                else:
+                    copy(line, at(values, (top + r) * values.shape[1] + first), used)
 
 
 @native

@@ -152,9 +152,14 @@ def exp2_minus(builder: Any, x: Any, subtrahend: Any) -> Any:
     integers = ir.VectorType(ir.IntType(bits), count)
     exponent = builder.shl(builder.bitcast(shifted, integers), integers([mantissa] * count))
     power = builder.bitcast(exponent, x.type)
-    series = constant(terms[0])
-    for term in terms[1:]:
-        series = multiply_add(builder, series, fraction, constant(term))
+    # Even and odd powers are summed apart, which halves the chain of dependent operations.
+    square, halves = builder.fmul(fraction, fraction), []
+    for half in terms[::-2], terms[-2::-2]:
+        series = constant(half.pop())
+        while half:
+            series = multiply_add(builder, series, square, constant(half.pop()))
+        halves.append(series)
+    series = multiply_add(builder, halves[1], fraction, halves[0])
     scaled = builder.fmul(fraction, power)
     return multiply_add(builder, series, scaled, builder.fsub(power, subtrahend))
 

@@ -1,12 +1,16 @@
 """Kernel values for the rows that a solver has in play, with or without a cache."""
 
+from functools import cached_property
+
 import numpy as np
 
 from fastml._arrays import Array, row_blocks
-from fastml._kernels.matrix import KernelMatrix
+from fastml._kernels.matrix import KernelMatrix, RowWriter
 from fastml._native import matrices
 from fastml._native.variables import Variables
 from fastml._threads import Team
+
+_PASSING_SLOTS = 128
 
 
 class KernelRows:
@@ -43,15 +47,17 @@ class CachedKernelRows(KernelRows):
         super().__init__(kernel, rows, team)
         slots = min(len(rows), len(space) // len(rows))
         self._store = space[: slots * len(rows)].reshape(slots, len(rows))
+        # Rows that find no place pass through the last slots.
+        self._capacity = slots if slots == len(rows) else slots - min(_PASSING_SLOTS, slots // 2)
         self._slot_of = np.full(len(rows), -1)
         self._owners = np.empty(slots, np.int64)
-        self._last_used = np.zeros(slots, np.int64)
+        self._last_used = np.zeros(len(rows), np.int64)
         self._filled = self._clock = 0
 
     @property
     def shrink_below(self) -> float:
         # Rows left out now are paid for again later, so shrink only to make room.
-        return 0.85 if self._filled == len(self._store) < len(self.rows) else 0.0
+        return 0.85 if self._filled == self._capacity < len(self.rows) else 0.0
 
     def block(self, members: Array) -> Array:
         slots = self._slot_of[members]
@@ -68,59 +74,61 @@ class CachedKernelRows(KernelRows):
         return out
 
     def add_product(self, moved: Array, weights: Array, variables: Variables) -> None:
-        # A working set may be larger than the cache.
-        for part in row_blocks(len(moved), 1, len(self._store)):
-            self._add_rows(moved[part], weights[part], variables)
-
-    def _add_rows(self, moved: Array, weights: Array, variables: Variables) -> None:
         self._clock += 1
-        self._last_used[self._slot_of[moved[self._slot_of[moved] >= 0]]] = self._clock
+        self._last_used[moved] = self._clock
         missing = moved[self._slot_of[moved] < 0]
-        if len(missing):
-            self._fetch(missing, self._claim(len(missing), variables))
-        slots, sums = self._slot_of[moved], variables.gradient
+        if len(missing) and len(slots := self._claim(len(missing), len(moved), variables)):
+            missing = missing[: len(slots)]
+            self._write(self.rows[missing], self._store, slots)
+            self._slot_of[missing], self._owners[slots] = slots, missing
+
+        stored = self._slot_of[moved] >= 0
+        self._add_rows(self._slot_of[moved[stored]], weights[stored], variables.gradient)
+        moved, weights = moved[~stored], weights[~stored]
+        for part in row_blocks(len(moved), 1, len(self._store) - self._capacity):
+            slots = self._capacity + np.arange(part.stop - part.start)
+            self._write(self.rows[moved[part]], self._store, slots)
+            self._add_rows(slots, weights[part], variables.gradient)
+
+    def _add_rows(self, slots: Array, weights: Array, sums: Array) -> None:
         self.team.over_rows(
             lambda part: matrices.add_rows(self._store, slots, weights, part.start, sums[part]),
             len(sums),
-            len(moved),
+            len(slots),
         )
+
+    @cached_property
+    def _write(self) -> RowWriter:
+        return self.kernel.row_writer(self.rows, self.team)
 
     def hand_over(self, kept: Array, heir: KernelRows) -> None:
         assert isinstance(heir, CachedKernelRows)
         place = np.full(len(self.rows), -1)
         place[kept] = np.arange(len(kept))
-        slots = np.flatnonzero(place[self._owners[: self._filled]] >= 0)
+        slots = np.flatnonzero(place[self._owners[: self._filled]] >= 0)[: heir._capacity]
         # The two share memory. Copying in order never overwrites a value that is still to be read.
         for part in row_blocks(len(slots), len(kept), 1 << 24):
             matrices.gather(
                 self._store, slots[part], kept, heir._store, np.arange(part.start, part.stop)
             )
         heir._filled = len(slots)
-        heir._assign(place[self._owners[slots]], np.arange(len(slots)))
+        owners = heir._owners[: len(slots)] = place[self._owners[slots]]
+        heir._slot_of[owners] = np.arange(len(slots))
         self._slot_of[:], self._filled = -1, 0
+        vars(self).pop("_write", None)  # it may hold an index of the data
 
-    def _claim(self, count: int, variables: Variables) -> Array:
-        unused = np.arange(self._filled, min(self._filled + count, len(self._store)))
-        if len(unused) < count:
-            owners, last_used = self._owners[: self._filled], self._last_used[: self._filled]
-            alpha = variables.alpha[owners]
-            free = (alpha > variables.low[owners]) & (alpha < variables.high[owners]) & (alpha != 0)
-            # Variables take turns, so among free ones the latest used is the last needed again.
-            worth = np.where(free, 2 * self._clock - last_used, last_used)
-            worth[last_used == self._clock] = 3 * self._clock
-            evicted = np.argsort(worth, kind="stable")[: count - len(unused)]
+    def _claim(self, count: int, moved: int, variables: Variables) -> Array:
+        """Up to `count` slots. Free variables take turns, so swapping them gains nothing."""
+        slots = np.arange(self._filled, min(self._filled + count, self._capacity))
+        if len(slots) < count:
+            owners = self._owners[: self._filled]
+            alpha, idle = variables.alpha[owners], self._clock - self._last_used[owners]
+            settled = (
+                (alpha <= variables.low[owners]) | (alpha >= variables.high[owners]) | (alpha == 0)
+            )
+            spare = np.flatnonzero(idle > np.where(settled, 0, 2 * len(self.rows) / moved))
+            evicted = spare[np.argsort(-idle[spare], kind="stable")[: count - len(slots)]]
             self._slot_of[owners[evicted]] = -1
-            unused = np.concatenate([evicted, unused])
-        self._filled = min(self._filled + count, len(self._store))
-        return unused
-
-    def _assign(self, owners: Array, slots: Array) -> None:
-        self._slot_of[owners], self._owners[slots], self._last_used[slots] = (
-            slots,
-            owners,
-            self._clock,
-        )
-
-    def _fetch(self, missing: Array, slots: Array) -> None:
-        self.kernel.fill_transposed(self.rows, self.rows[missing], self._store, slots, self.team)
-        self._assign(missing, slots)
+            slots = np.concatenate([evicted, slots])
+        self._filled = min(self._filled + count, self._capacity)
+        return slots

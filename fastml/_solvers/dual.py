@@ -11,7 +11,8 @@ import numpy as np
 from fastml._arrays import Array, aligned_empty
 from fastml._kernels.formulas import require_finite
 from fastml._kernels.matrix import KernelMatrix
-from fastml._native import smo
+from fastml._memory import affordable
+from fastml._native import selection, smo
 from fastml._native.variables import Variables
 from fastml._solvers.cache import CachedKernelRows, KernelRows
 from fastml._solvers.level import Audit, Level
@@ -24,9 +25,9 @@ from fastml._threads import Team
 Watcher = Callable[[Level, int], None]
 
 _SMALLEST_SET, _LARGEST_SET = 128, 2048
-_ONE_BLOCK = 400  # variables; up to here the whole kernel block is cheaper than more rounds
+ONE_BLOCK = 400  # variables; up to here the whole kernel block is cheaper than more rounds
 _ROUND_REDUCTION = 0.1  # of the gap; going further is wasted while other variables are stale
-_SMO_STEPS = 50  # per member and round; more means that SMO is crawling
+SMO_STEPS = 50  # per member and round; more means that SMO is crawling
 _SMO_STEPS_BEFORE_NEWTON = 4
 _NEWTON_STEPS = 10  # per member; a variable seldom enters and leaves more than a few times
 _MEMBERS_PER_CRAWL = 100  # a Newton solve costs about one crawling round per this many members
@@ -38,7 +39,7 @@ _FLOAT64_EPS = float(np.finfo(np.float64).eps)
 
 def float32_twin(kernel: KernelMatrix, problem: Problem) -> KernelMatrix | None:
     """The float32 kernel, where it can do most of the work."""
-    twin = kernel.in_float32() if len(problem.rows) > _ONE_BLOCK else None
+    twin = kernel.in_float32() if len(problem.rows) > ONE_BLOCK else None
     if twin is None:
         return None
     bound = float(np.maximum(problem.high, -problem.low).mean())
@@ -56,7 +57,7 @@ def memory_needed(kernel: KernelMatrix, rows: int, settings: Settings) -> int:
 
 def _largest_set(settings: Settings) -> int:
     # A Newton solve holds two float64 blocks.
-    return max(_ONE_BLOCK, min(_LARGEST_SET, math.isqrt(settings.cache_bytes // 16)))
+    return max(ONE_BLOCK, min(_LARGEST_SET, math.isqrt(settings.cache_bytes // 16)))
 
 
 class DualSolver:
@@ -85,15 +86,21 @@ class DualSolver:
             level, outcome = self._solve_with(self._exact, tol)
         support = np.flatnonzero(self._variables.alpha)
         return Solution(
-            self._problem.rows[support], self._variables.alpha[support], level.intercept(),
-            self._steps, level.gap, outcome,
-        )  # fmt: skip
+            self._problem.rows[support],
+            self._variables.alpha[support],
+            selection.intercept(self._variables),
+            self._steps,
+            level.gap,
+            outcome,
+        )
 
     def _solve_with(self, kernel: KernelMatrix, target: float) -> tuple[Level, Outcome]:
         rows = self._problem.rows
         self._kernel, self._cache_space = kernel, np.empty(0)
-        if kernel.worth_caching and len(rows) > _ONE_BLOCK:
-            size = min(len(rows) ** 2, self._settings.cache_bytes // kernel.dtype.itemsize)
+        if kernel.worth_caching and len(rows) > ONE_BLOCK:
+            size = min(
+                len(rows) ** 2, affordable(self._settings.cache_bytes) // kernel.dtype.itemsize
+            )
             self._cache_space = np.empty(size, kernel.dtype)
         self._guard = RoundingGuard(
             self._exact, kernel, self._problem, self._variables.alpha, self._team
@@ -115,7 +122,7 @@ class DualSolver:
         size = int(max(_SMALLEST_SET, 3 * math.sqrt(variables), 1.5 * free))
         return (
             variables
-            if variables <= _ONE_BLOCK
+            if variables <= ONE_BLOCK
             else min(size, variables, _largest_set(self._settings))
         )
 
@@ -133,7 +140,7 @@ class DualSolver:
 
             spread_out = level.values.keeps_rows and self._crawl == 0
             size = self._set_size(level.size, 0 if spread_out else level.free)
-            shrinkable = self._settings.shrinking and level.size > _ONE_BLOCK
+            shrinkable = self._settings.shrinking and level.size > ONE_BLOCK
             if shrinkable and level.violators < level.values.shrink_below * level.size:
                 outcome, inner_gap = self._descend_shrunk(level, target)
                 # An inner level that is stuck near its optimum need not hold back the others.
@@ -165,7 +172,6 @@ class DualSolver:
         undo, stale = alpha[kept] - inner.variables.alpha, gradient[parked]
         moved = np.flatnonzero(undo)
         self._kernel.add_product(rows[parked], rows[kept[moved]], undo[moved], stale, self._team)
-        self._guard.record(undo[moved])
         gradient[parked], gradient[kept] = stale, inner.variables.gradient
         alpha[kept] = inner.variables.alpha
         level.survey()
@@ -173,16 +179,16 @@ class DualSolver:
 
     def _round(self, level: Level, members: Array, target: float) -> bool:
         """Optimise one working set. Returns whether anything moved."""
-        last = len(members) == level.size <= _ONE_BLOCK
+        last = len(members) == level.size <= ONE_BLOCK
         aim = target if last else max(target / 2, _ROUND_REDUCTION * level.gap)
         block, size = level.values.block(members), len(members)
         moved, moves = np.empty(size, np.int64), np.empty(size)
         use_newton = self._crawl >= 1
-        allowed = self._allowance(size * (_SMO_STEPS_BEFORE_NEWTON if use_newton else _SMO_STEPS))
+        allowed = self._allowance(size * (_SMO_STEPS_BEFORE_NEWTON if use_newton else SMO_STEPS))
+        work = aligned_empty((smo.WORK_ROWS, block.shape[1]), block.dtype)
         steps, count, gap = smo.optimise(
-            block, level.variables, members, aligned_empty((smo.WORK_ROWS, block.shape[1]), block.dtype),
-            level.middle, aim, allowed, moved, moves,
-        )  # fmt: skip
+            block, level.variables, members, work, level.middle, aim, allowed, moved, moves
+        )
         self._steps += steps
         moved, moves = moved[:count], moves[:count]
         if steps == allowed and gap > aim:

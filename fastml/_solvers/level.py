@@ -10,8 +10,6 @@ from fastml._native import selection
 from fastml._native.variables import Variables
 from fastml._solvers.cache import KernelRows
 
-_AT_BOUND = 1e-12  # of the largest variable: closer than this is rounding
-
 
 class Level:
     """After `survey`, the attributes describe the current gradient; see `selection.survey`."""
@@ -47,21 +45,6 @@ class Level:
             previous, members, np.empty(size),
         )  # fmt: skip
         return members[:count]
-
-    def intercept(self) -> float:
-        """As in LIBSVM: the free variables' mean slope, or else the middle of the allowed range."""
-        alpha, gradient, low, high, epsilon = self.variables
-        sizes = np.abs(alpha)
-        slack = _AT_BOUND * sizes.max()
-        free = (sizes > slack) & (np.minimum(high - alpha, alpha - low) > slack)
-        if free.any():
-            return float((gradient[free] - epsilon * np.sign(alpha[free])).mean())
-        # A variable within rounding of a bound must not pin the range to one end.
-        settled = np.where(sizes > slack, np.where(alpha > 0, high, low), 0.0)
-        top, bottom, _, _ = selection.survey(
-            self.variables._replace(alpha=settled), np.empty(self.size), np.empty(self.size)
-        )
-        return float(top + bottom) / 2 if math.isfinite(top - bottom) else self.middle
 
 
 class Audit:

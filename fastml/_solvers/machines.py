@@ -12,6 +12,7 @@ from fastml._solvers.duplicates import Duplicates
 from fastml._solvers.hard_margin import HardMargin
 from fastml._solvers.problem import Problem, Settings, Solution
 from fastml._solvers.progress import Progress
+from fastml._solvers.small_pairs import solve_small_pairs
 from fastml._threads import Team
 
 _ROWS_WORTH_THREADS = 500  # smaller pairs spend their time in Python, where threads only queue
@@ -26,16 +27,28 @@ def solve_pairs(
     With y = +1 or -1:  maximise y.a - a.K.a / 2,  0 <= y a <= bounds,  sum(a) = 0.
     Infinite bounds ask for a hard margin; rows with a bound of zero take no part.
     """
+    pairs = list(combinations(range(len(names)), 2))
+
+    def title_of(pair: tuple[int, int]) -> str:
+        return f"classes {names[pair[0]]!r} and {names[pair[1]]!r}"
+
+    batch_progress = Progress("") if settings.verbose else None
+    solutions = solve_small_pairs(kernel, labels, bounds, len(names), settings, team)
+    if batch_progress:
+        for pair, solution in solutions.items():
+            batch_progress.title = title_of(pair)
+            batch_progress.finish(solution)
+    if len(solutions) == len(pairs):
+        return list(solutions.values())
+
     duplicates = Duplicates(kernel, labels, bounds)
     used = np.flatnonzero(duplicates.bounds)
     members = [used[labels[used] == label] for label in range(len(names))]
-    pairs = list(combinations(range(len(names)), 2))
     hard = bool(np.isinf(bounds).any())
-    solutions = {}
 
     def solve(pair: tuple[int, int], share: Team) -> None:
         sides = members[pair[0]], members[pair[1]]
-        title = f"classes {names[pair[0]]!r} and {names[pair[1]]!r}"
+        title = title_of(pair)
         rows, signs = np.concatenate(sides), np.ones(len(sides[0]) + len(sides[1]))
         signs[len(sides[0]) :] = -1
         margin = HardMargin(kernel, sides, title, share) if hard else None
@@ -46,7 +59,7 @@ def solve_pairs(
     def size(pair: tuple[int, int]) -> int:
         return len(members[pair[0]]) + len(members[pair[1]])
 
-    queue = sorted(pairs, key=size, reverse=True)
+    queue = sorted((pair for pair in pairs if pair not in solutions), key=size, reverse=True)
     at_once = 1
     if kernel.thread_safe and size(queue[0]) >= _ROWS_WORTH_THREADS:
         at_once = settings.cache_bytes // memory_needed(kernel, size(queue[0]), settings)

@@ -11,7 +11,7 @@ _CYCLES_PER_CALL = 100_000_000
 
 
 def newton_steps(block: Array, local: Variables, target: float, max_steps: int, team: Team) -> int:
-    """Improve the block's variables in place, towards a gap of `target`. Returns the steps taken."""
+    """Improve the block's variables in place, towards a gap of `target`. Returns the steps."""
     count = len(block)
     shift = float(np.abs(block.diagonal()).mean()) or 1.0
     basis = newton.Basis(

@@ -18,7 +18,7 @@ class Progress:
     """A watcher of one binary problem."""
 
     def __init__(self, title: str) -> None:
-        self._title = title
+        self.title = title
         self._started = self._last_line = time.perf_counter()
 
     def __call__(self, level: Level, steps: int) -> None:
@@ -32,7 +32,7 @@ class Progress:
         self._last_line = time.perf_counter()
         # The newline is part of the text, so that lines from several threads stay whole.
         line = (
-            f"[fastml] {self._title}: {steps:,} iterations, gap {max(gap, 0):.2e}, "
+            f"[fastml] {self.title}: {steps:,} iterations, gap {max(gap, 0):.2e}, "
             f"{support:,} support vectors, {self._last_line - self._started:.2f} s, {state}\n"
         )
         print(line, end="", file=sys.stdout, flush=True)

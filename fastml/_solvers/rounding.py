@@ -39,7 +39,7 @@ class RoundingGuard:
     def confirms(self, level: Level, tol: float) -> bool:
         """Whether every row of the outermost level meets `tol`. Corrects gradients on the way."""
         alpha = level.variables.alpha
-        # A kernel value's error repeats whenever its variable moves; a sum's error is new each time.
+        # A kernel value's error repeats whenever its variable moves; a sum's is new each time.
         net = alpha - self._checked_alpha
         spread = math.sqrt(dot(net, net) + self._squared_moves)
         self._doubt += self._unit * (self._all_moves if self._worst_case else spread)

@@ -111,3 +111,10 @@ def test_same_plane_as_the_primal_program(Model, make, seed):
     # The intercept need not be unique, so compare what it costs.
     losses = np.maximum(least - rows[:, :3] @ np.r_[model.coef_[0], model.intercept_], 0)
     assert (model.coef_**2).sum() / 2 + 2 * losses.sum() == pytest.approx(primal.fun, abs=1e-6)
+
+
+@pytest.mark.parametrize("C", [1, 1e5], ids=["all easy", "some crawl"])
+def test_many_small_classes_meet_tol(C):
+    X, y = blobs(300, 12, features=2)
+    weights = np.random.default_rng(0).uniform(0.5, 2, 300)
+    assert kkt_gap(SVC(kernel="linear", C=C).fit(X, y, weights), X, y, weights) <= 1e-3

@@ -1,0 +1,15 @@
+"""Prints each benchmark's ratio to its NumPy twin, after pytest-benchmark's own tables."""
+
+from collections import defaultdict
+from typing import Any
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: Any) -> None:
+    medians: dict[str, dict[str, float]] = defaultdict(dict)
+    for run in config._benchmarksession.benchmarks:
+        medians[run.group][run.params["library"]] = run.stats.median
+    terminalreporter.section("NumPy reference time / fastml time (medians)")
+    for group, times in medians.items():
+        if len(times) == 2:
+            ratio = times["numpy"] / times["fastml"]
+            terminalreporter.line(f"{group:48} {times['fastml']:9.4f} s {ratio:8.1f}x")
