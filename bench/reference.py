@@ -66,3 +66,58 @@ def svr(
     p = np.concatenate([y - epsilon, y + epsilon])
     a, intercept = smo(K, np.tile(np.arange(n), 2), p, np.minimum(box, 0), np.maximum(box, 0), tol)
     return a[:n] + a[n:], intercept
+
+
+def perceptron(X: Array, y: Array, epochs: int, eta: float = 1.0) -> tuple[Array, float]:
+    """Rows in order, for y of -1 and +1. Returns the weights and the intercept."""
+    w, b = np.zeros(X.shape[1]), 0.0
+    for _ in range(epochs):
+        for x, label in zip(X, y, strict=True):
+            if label * (x @ w + b) <= 0:
+                w, b = w + eta * label * x, b + eta * label
+    return w, b
+
+
+def gradient_descent(X: Array, y: Array, rate: float, epochs: int) -> tuple[Array, float, Array]:
+    """Batch descent on mean(error²) / 2. Returns the weights, the intercept and every cost."""
+    w, b, error = np.zeros(X.shape[1]), 0.0, -y
+    costs = [error @ error / (2 * len(y))]
+    for _ in range(epochs):
+        w, b = w - rate * (error @ X) / len(y), b - rate * error.mean()
+        error = X @ w + b - y
+        costs.append(error @ error / (2 * len(y)))
+    return w, b, np.array(costs)
+
+
+def linear_svm(
+    X: Array, y: Array, low: Array, high: Array, epsilon: float, softness: float, tol: float
+) -> tuple[Array, float]:
+    """Dual coordinate descent (Hsieh et al., 2008), with the intercept as a penalised feature.
+
+    Maximises y.a - epsilon |a|_1 - softness a.a / 2 - w.w / 2, where w = a @ [X, 1].
+    """
+    X = np.column_stack([X, np.ones(len(X))])
+    a, w, curvatures = np.zeros(len(y)), np.zeros(X.shape[1]), (X**2).sum(axis=1) + softness
+    rng, worst = np.random.default_rng(0), np.inf
+    while worst > tol:
+        worst = 0.0
+        for i in rng.permutation(len(y)):
+            pull = y[i] - X[i] @ w + (curvatures[i] - softness) * a[i]
+            best = (pull - min(max(pull, -epsilon), epsilon)) / curvatures[i]
+            move = min(max(best, low[i]), high[i]) - a[i]
+            a[i], w, worst = a[i] + move, w + move * X[i], max(worst, abs(move) * curvatures[i])
+    return w[:-1], w[-1]
+
+
+def linear_svc(
+    X: Array, y: Array, C: float = 1.0, squared: bool = True, tol: float = 1e-2
+) -> tuple[Array, float]:
+    box = y * (np.inf if squared else C)
+    return linear_svm(X, y, np.minimum(box, 0), np.maximum(box, 0), 0, squared / (2 * C), tol)
+
+
+def linear_svr(
+    X: Array, y: Array, C: float = 1.0, epsilon: float = 0, squared: bool = False, tol: float = 1e-2
+) -> tuple[Array, float]:
+    box = np.full(len(y), np.inf if squared else C)
+    return linear_svm(X, y, -box, box, epsilon, squared / (2 * C), tol)

@@ -40,6 +40,11 @@ def dot(a: Array, b: Array) -> float:
     return float(np.einsum("i,i->", a, b))
 
 
+def inner(a: Array, b: Array) -> float:
+    """`dot` for two matrices."""
+    return float(np.einsum("ij,ij->", a, b))
+
+
 def row_blocks(rows: int, row_size: float, block_size: int = 1 << 18) -> list[slice]:
     """Slices of about `block_size` elements, which bound the memory of a NumPy pass."""
     step = max(1, int(block_size / max(row_size, 1)))

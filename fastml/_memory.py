@@ -22,7 +22,7 @@ def require_memory(size: int, subject: str) -> None:
     if size > _ALWAYS_FITS and size > (available := available_memory()):
         raise MemoryError(
             f"{subject} needs {size / 2**30:,.1f} GiB of memory, but {available / 2**30:,.1f} GiB "
-            "is available. Compute it a block of rows at a time."
+            "is available."
         )
 
 

@@ -6,7 +6,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self, TypeVar
 
+import numpy as np
 from joblib import cpu_count
+
+from fastml._arrays import Array, aligned_empty, round_up
 
 Task = TypeVar("Task")
 
@@ -14,6 +17,8 @@ Task = TypeVar("Task")
 _WORTH_A_THREAD = 300_000  # waking a thread costs about a third of this
 _FEWEST_ROWS = 48  # per task, to repay reading whatever all rows are compared with
 _LONGEST_TASK = 20_000_000  # Ctrl-C is seen, and uneven threads are balanced, between tasks
+
+_MOST_GROUPS, _SUMS_AT_ONCE = 16, 1 << 17  # partial sums, and the numbers in all of them
 
 
 class _AbandonedError(Exception):
@@ -55,6 +60,35 @@ class Team:
         pieces *= math.ceil(min(cycles / _LONGEST_TASK, rows / _FEWEST_ROWS) / pieces)
         step = math.ceil(rows / pieces)
         self.each(work, [slice(top, min(top + step, rows)) for top in range(0, rows, step)])
+
+    def sum_over_rows(
+        self, work: Callable[[int, int, Array], None], rows: int, cycles_per_row: float,
+        shape: tuple[int, ...],
+    ) -> Array:  # fmt: skip
+        """The total of what `work(start, stop, sums)` adds up, grouped alike for any team."""
+        size, cycles = math.prod(shape), rows * cycles_per_row
+        groups = min(
+            _MOST_GROUPS, cycles / max(_WORTH_A_THREAD, 30 * size), max(2, _SUMS_AT_ONCE / size)
+        )
+        groups = 1 << max(0, int(groups).bit_length() - 1)
+        # Groups lie some cache lines apart, or their threads would fight over one.
+        space = aligned_empty((groups, round_up(size, 8) + 16), np.float64)
+        space.fill(0)
+        step = max(_FEWEST_ROWS, int(_LONGEST_TASK / cycles_per_row))
+
+        def add_up(group: int) -> None:
+            sums, end = space[group, :size].reshape(shape), rows * (group + 1) // groups
+            for start in range(rows * group // groups, end, step):
+                self.checkpoint()
+                work(start, min(start + step, end), sums)
+
+        if groups == 1:
+            add_up(0)
+        else:
+            self.each(add_up, range(groups))
+        for group in range(1, groups):
+            space[0] += space[group]
+        return space[0, :size].reshape(shape)
 
     def share_out(
         self, work: Callable[[Task, "Team"], None], tasks: Sequence[Task], most: int

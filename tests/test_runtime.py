@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from fastml import SVC, SVR
-from fastml._solvers import progress
+from fastml import _progress as progress
 from fastml._threads import Team
 from tests.support import blobs, run_python, scores, text_like, wave
 

@@ -1,26 +1,25 @@
 """What the kernel machines share: the course of a fit, the fitted attributes and prediction."""
 
-import warnings
 from abc import ABCMeta, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn import get_config
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._arrays import Array, Matrix, read_only
 from fastml._estimators import parameters as rules
 from fastml._estimators.fitting import Estimator
 from fastml._estimators.kernel_choice import choose_kernel, count_rows
+from fastml._estimators.sparse_input import user_csr
 from fastml._estimators.validation import as_targets, as_weights
 from fastml._kernels.expansions import Planes
 from fastml._kernels.formulas import NAMES, require_finite
 from fastml._kernels.matrix import KernelMatrix
 from fastml._kernels.named import LinearKernel
-from fastml._solvers.problem import Outcome, Settings, Solution
+from fastml._outcome import Outcome
+from fastml._solvers.problem import Settings, Solution
 from fastml._threads import Team
 
 _LARGEST_CACHE = 1 << 60  # bytes; a solver takes no more than it can use
@@ -35,7 +34,7 @@ class KernelMachine(Estimator, metaclass=ABCMeta):
         "tol": rules.POSITIVE,
         "shrinking": rules.BOOLEAN,
         "cache_size": rules.POSITIVE,
-        "verbose": rules.BOOLEAN.otherwise(rules.integer_from(0)),
+        "verbose": rules.VERBOSE,
         "max_iter": rules.integer_from(-1),
         "n_jobs": rules.N_JOBS,
     }
@@ -77,7 +76,7 @@ class KernelMachine(Estimator, metaclass=ABCMeta):
                 solutions = self._fit(X, rows, y[rows], weights[rows], settings, team)
         self.shape_fit_ = getattr(X, "shape", (len(y),))
         self.fit_status_ = int(any(s.outcome is not Outcome.CONVERGED for s in solutions))
-        self._warn_unless_converged(solutions)
+        self._warn_unless_converged(solutions, self.max_iter, self.tol)
         return self
 
     @abstractmethod
@@ -102,7 +101,7 @@ class KernelMachine(Estimator, metaclass=ABCMeta):
         self.support_vectors_ = self._choice.support_vectors(X, self.support_)
         self._expansion = self._choice.expansion(self)
         if sp.issparse(self.support_vectors_):
-            self.support_vectors_ = _user_csr(self.support_vectors_)
+            self.support_vectors_ = user_csr(self.support_vectors_)
             self.dual_coef_ = _every_entry_stored(coefficients)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -117,19 +116,6 @@ class KernelMachine(Estimator, metaclass=ABCMeta):
             self._choice = choose_kernel(facts)
             self._expansion = self._choice.expansion(self)
 
-    def _warn_unless_converged(self, solutions: Sequence[Solution]) -> None:
-        for outcome, cause in (
-            (Outcome.MAX_ITER, f"Solver terminated early (max_iter={self.max_iter})"),
-            (Outcome.STALLED, "Solver stalled at the limit of float64 precision"),
-        ):
-            if gaps := [solution.gap for solution in solutions if solution.outcome is outcome]:
-                warnings.warn(
-                    f"{cause}, with a gap of {max(gaps):.3g} against tol={self.tol:g}. Unscaled "
-                    "data, a large C or degree, or a tiny tol make a fit hard; try StandardScaler.",
-                    ConvergenceWarning,
-                    stacklevel=3,
-                )
-
     def _read_for_prediction(self, X: Any) -> Any:
         if "_expansion" not in vars(self):
             check_is_fitted(self, "_expansion")
@@ -143,7 +129,7 @@ class KernelMachine(Estimator, metaclass=ABCMeta):
         if self.kernel != "linear" or not isinstance(self._expansion, Planes):
             raise AttributeError("coef_ is only available when using a linear kernel")
         if sp.issparse(self.support_vectors_):
-            planes = _user_csr(self._expansion.planes).copy()
+            planes = user_csr(self._expansion.planes).copy()
             planes.data.flags.writeable = False
             return planes
         return read_only(self._expansion.planes)
@@ -163,13 +149,8 @@ def _stacked(solutions: Sequence[Solution], rows: int) -> Matrix:
     return sp.csr_array((*entries, starts), shape=(len(solutions), rows))
 
 
-def _user_csr(*args: Any, **options: Any) -> Matrix:
-    arrays = get_config().get("sparse_interface") == "sparray"
-    return (sp.csr_array if arrays else sp.csr_matrix)(*args, **options)
-
-
 def _every_entry_stored(table: Array) -> Matrix:
     """As scikit-learn does, so that `.data` has one entry per support vector and row."""
     height, width = table.shape
     parts = table.ravel(), np.tile(np.arange(width), height), width * np.arange(height + 1)
-    return _user_csr(parts, shape=table.shape, copy=True)
+    return user_csr(parts, shape=table.shape, copy=True)

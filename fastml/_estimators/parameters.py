@@ -36,7 +36,7 @@ def integer_from(lowest: int) -> Rule:
     )
 
 
-def _number(description: str, accepts: Callable[[float], bool]) -> Rule:
+def number(description: str, accepts: Callable[[float], bool]) -> Rule:
     def accepts_real(value: Any) -> bool:
         try:
             return isinstance(value, Real) and accepts(float(value))
@@ -46,16 +46,26 @@ def _number(description: str, accepts: Callable[[float], bool]) -> Rule:
     return Rule(description, accepts_real)
 
 
-FINITE = _number("a finite number", math.isfinite)
-NON_NEGATIVE = _number("a finite number >= 0", lambda value: 0 <= value < math.inf)
-POSITIVE = _number("a finite number > 0", lambda value: 0 < value < math.inf)
-POSITIVE_OR_INFINITE = _number("a number > 0", lambda value: value > 0)
+FINITE = number("a finite number", math.isfinite)
+NON_NEGATIVE = number("a finite number >= 0", lambda value: 0 <= value < math.inf)
+POSITIVE = number("a finite number > 0", lambda value: 0 < value < math.inf)
+POSITIVE_OR_INFINITE = number("a number > 0", lambda value: value > 0)
 BOOLEAN = Rule("True or False", lambda value: isinstance(value, bool | np.bool_))
 NONE = Rule("None", lambda value: value is None)
 CALLABLE = Rule("a callable", callable)
 N_JOBS = Rule(
     "a nonzero integer", lambda value: isinstance(value, Integral) and value != 0
 ).otherwise(NONE)
+
+VERBOSE = BOOLEAN.otherwise(integer_from(0))
+RANDOM_STATE = Rule(
+    "an integer from 0 to 2**32 - 1, a RandomState or None",
+    lambda value: (
+        value is None
+        or isinstance(value, np.random.RandomState)
+        or (isinstance(value, Integral) and 0 <= int(value) < 2**32)
+    ),
+)
 
 
 def check_parameters(owner: str, rules: Mapping[str, Rule], values: Mapping[str, Any]) -> None:

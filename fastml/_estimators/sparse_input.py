@@ -4,20 +4,32 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn import get_config
 
 from fastml._arrays import Array, Matrix
 
 
-def checked_csr(X: Any) -> Matrix:
+def user_csr(*args: Any, **options: Any) -> Matrix:
+    """A CSR matrix or array, whichever scikit-learn is set to return."""
+    arrays = get_config().get("sparse_interface") == "sparray"
+    return (sp.csr_array if arrays else sp.csr_matrix)(*args, **options)
+
+
+def checked_csr(X: Any, keep_float32: bool = False) -> Matrix:
     """A new CSR array with sorted, distinct indices in range. It shares memory with X if it can."""
     if X.ndim != 2:
         raise ValueError(f"Expected 2D input, got a sparse array of shape {X.shape}.")
+    # Repeated entries are summed in this type. Complex data is left for its own error.
+    dtype = (
+        X.dtype if X.dtype.kind == "c" or (keep_float32 and X.dtype == np.float32) else np.float64
+    )
+    original = X
     if X.format in ("csr", "csc", "bsr"):
-        X = _rebuilt_compressed(X)
+        X = _rebuilt_compressed(X, dtype)
     elif X.format == "coo":
         _check_indices(X.row, X.shape[0])
         _check_indices(X.col, X.shape[1])
-        X = sp.coo_array((_values(X.data), (X.row, X.col)), shape=X.shape)
+        X = sp.coo_array((X.data.astype(dtype, copy=False), (X.row, X.col)), shape=X.shape)
     else:
         if X.format == "lil":
             lengths = list(map(len, X.rows))
@@ -27,15 +39,15 @@ def checked_csr(X: Any) -> Matrix:
             )
         elif X.format == "dia":
             X = sp.dia_array((X.data, X.offsets), shape=X.shape)  # checks that they agree
-        X = _rebuilt_compressed(X.tocsr())
+        X = _rebuilt_compressed(X.tocsr(), dtype)
     X = X.tocsr()
     if not X.has_canonical_format:
-        X = X.copy()
+        X = X.copy() if original.format == "csr" else X
         X.sum_duplicates()
     return X
 
 
-def _rebuilt_compressed(X: Any) -> Matrix:
+def _rebuilt_compressed(X: Any, dtype: Any) -> Matrix:
     lines, width = X.shape[::-1] if X.format == "csc" else X.shape
     _require(X.data.ndim == (3 if X.format == "bsr" else 1), "data has the wrong shape")
     if X.format == "bsr":
@@ -56,16 +68,11 @@ def _rebuilt_compressed(X: Any) -> Matrix:
     indices = X.indices[: indptr[-1]]
     _check_indices(indices, width)
     parts = (
-        _values(X.data[: indptr[-1]]),
+        np.require(X.data[: indptr[-1]], dtype, ["C", "A"]),
         np.require(indices, None, ["C", "A"]),
         np.require(indptr, None, ["C", "A"]),
     )
     return getattr(sp, f"{X.format}_array")(parts, shape=X.shape)
-
-
-def _values(data: Array) -> Array:
-    # Widened before repeated entries are summed. Complex data is left for its own error.
-    return data if data.dtype.kind == "c" else np.require(data, np.float64, ["C", "A"])
 
 
 def _check_indices(indices: Array, width: int) -> None:

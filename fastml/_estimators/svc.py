@@ -7,12 +7,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets
 
 from fastml._arrays import Array, row_blocks
 from fastml._estimators import parameters as rules
 from fastml._estimators.base import KernelMachine
 from fastml._estimators.kernel_choice import count_rows, take_rows
+from fastml._estimators.labels import (
+    CLASS_WEIGHT,
+    class_weights,
+    encode_labels,
+    require_two_classes,
+)
 from fastml._estimators.validation import weighted_bounds
 from fastml._native.one_vs_one import tally
 from fastml._solvers.machines import solve_pairs
@@ -71,16 +76,10 @@ class SVC(ClassifierMixin, KernelMachine):
     _rules: ClassVar[dict[str, rules.Rule]] = {
         **KernelMachine._rules,
         "C": rules.POSITIVE_OR_INFINITE,
-        "class_weight": rules.Rule("a dict", lambda value: isinstance(value, Mapping))
-        .otherwise(rules.one_of("balanced"))
-        .otherwise(rules.NONE),
+        "class_weight": CLASS_WEIGHT,
         "decision_function_shape": rules.one_of("ovr").otherwise(rules.one_of("ovo")),
         "break_ties": rules.BOOLEAN,
-        "random_state": rules.integer_from(0)
-        .otherwise(
-            rules.Rule("a RandomState", lambda value: isinstance(value, np.random.RandomState))
-        )
-        .otherwise(rules.NONE),
+        "random_state": rules.RANDOM_STATE,
     }
 
     def __init__(
@@ -162,18 +161,12 @@ class SVC(ClassifierMixin, KernelMachine):
     def _fit(
         self, X: Any, rows: Array, y: Array, weights: Array, settings: Settings, team: Team
     ) -> Sequence[Solution]:
-        if y.dtype.kind not in "biu":
-            check_classification_targets(y)
-        classes, labels = np.unique(y, return_inverse=True)
-        class_weights = self._class_weights(classes, np.bincount(labels, weights))
-        kept = class_weights > 0
-        if kept.sum() < 2:
-            raise ValueError(
-                "The number of classes has to be greater than one; got "
-                f"{kept.sum()} class with a weight above zero."
-            )
-        bounds = weighted_bounds(float(self.C), weights * class_weights[labels])
-        self.classes_, self.class_weight_ = classes[kept], class_weights[kept]
+        classes, labels = encode_labels(y)
+        by_class = class_weights(self.class_weight, classes, np.bincount(labels, weights))
+        kept = by_class > 0
+        require_two_classes(np.count_nonzero(kept))
+        bounds = weighted_bounds(float(self.C), weights * by_class[labels])
+        self.classes_, self.class_weight_ = classes[kept], by_class[kept]
         labels = np.where(kept, np.cumsum(kept) - 1, -1)[labels]
 
         kernel = self._choice.training_matrix(X, rows, weights)
@@ -186,24 +179,6 @@ class SVC(ClassifierMixin, KernelMachine):
         )
         self.n_iter_ = np.array([solution.steps for solution in solutions])
         return solutions
-
-    def _class_weights(self, classes: Array, totals: Array) -> Array:
-        if isinstance(self.class_weight, str):
-            return totals.sum() / (len(classes) * totals)
-        given, names = self.class_weight or {}, classes.tolist()
-        for name, weight in given.items():
-            if not rules.NON_NEGATIVE.accepts(weight):
-                raise ValueError(
-                    f"class_weight[{name!r}] must be a finite number >= 0; got {weight!r}."
-                )
-        # A class may be missing from one fold, but a stray key beside a missing one is a slip.
-        unweighted, stray = [name for name in names if name not in given], given.keys() - set(names)
-        if unweighted and stray:
-            raise ValueError(
-                f"The classes, {unweighted}, are not in class_weight, which instead has "
-                f"{sorted(stray, key=repr)}."
-            )
-        return np.array([given.get(name, 1.0) for name in names], np.float64)
 
 
 def _libsvm_layout(

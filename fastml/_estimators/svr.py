@@ -10,7 +10,7 @@ from fastml._arrays import Array
 from fastml._estimators import parameters as rules
 from fastml._estimators.base import KernelMachine
 from fastml._estimators.kernel_choice import count_rows
-from fastml._estimators.validation import weighted_bounds
+from fastml._estimators.validation import as_numbers, weighted_bounds
 from fastml._solvers.machines import solve_regression
 from fastml._solvers.problem import Settings, Solution
 from fastml._threads import Team
@@ -82,12 +82,7 @@ class SVR(RegressorMixin, KernelMachine):
     def _fit(
         self, X: Any, rows: Array, y: Array, weights: Array, settings: Settings, team: Team
     ) -> Sequence[Solution]:
-        try:
-            y = y.astype(np.float64)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"SVR needs a numeric target y: {error}") from error
-        if not np.isfinite(y).all():  # None and text such as "nan" get this far
-            raise ValueError("Input y contains NaN or infinity.")
+        y = as_numbers(self, y)
         bounds = weighted_bounds(float(self.C), weights)
         kernel = self._choice.training_matrix(X, rows, weights)
         solution = solve_regression(kernel, y, bounds, float(self.epsilon), settings, team)

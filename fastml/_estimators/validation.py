@@ -1,6 +1,7 @@
 """Turning what users pass into what the solvers trust. Nothing here writes to its input."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,38 +15,47 @@ from fastml._estimators.sparse_input import checked_csr
 _SUMMABLE = 1e300  # bounds on variables; adding up larger ones could overflow
 
 
-def _as_table(X: Any, check: Callable[..., Any], dtype: Any) -> Matrix:
+def _as_table(X: Any, check: Callable[..., Any], keep_float32: bool) -> Matrix:
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         raise ValueError(
             "Input contains masked values, which are missing like NaN. Fill them first."
         )
-    was_sparse = sp.issparse(X)
-    X = check(checked_csr(X) if was_sparse else X, accept_sparse="csr", dtype=dtype, order="C")
+    was_sparse, dtype = sp.issparse(X), [np.float64, np.float32] if keep_float32 else np.float64
+    X = check(
+        checked_csr(X, keep_float32) if was_sparse else X,
+        accept_sparse="csr",
+        dtype=dtype,
+        order="C",
+    )
     if sp.issparse(X):
-        return X if was_sparse else checked_csr(X)
+        return X if was_sparse else checked_csr(X, keep_float32)
     return np.require(X, None, ["C", "A"]).view(np.ndarray)
 
 
 def as_table(X: Any, name: str) -> Matrix:
     """A finite float64 table: C-ordered, or canonical CSR."""
-    return _as_table(X, lambda X, **options: check_array(X, input_name=name, **options), np.float64)
+    return _as_table(X, partial(check_array, input_name=name), False)
 
 
-def estimator_table(estimator: Any, X: Any, *, fitting: bool, keep_float32: bool = False) -> Matrix:
+def estimator_table(
+    estimator: Any, X: Any, *, fitting: bool, keep_float32: bool = False, check_finite: bool = True
+) -> Matrix:
     """`as_table`, which also records the features when fitting and compares them afterwards."""
     # scikit-learn's checks take longer than a small fit or prediction. They would pass this.
     if type(X) is np.ndarray and X.ndim == 2 and X.dtype == np.float64 and X.size:
         plain = (
             X.flags.c_contiguous and X.flags.aligned and not hasattr(estimator, "feature_names_in_")
         )
-        if plain and (fitting or X.shape[1] == estimator.n_features_in_) and _all_finite(X):
+        if (
+            plain
+            and (fitting or X.shape[1] == estimator.n_features_in_)
+            and (not check_finite or _all_finite(X))
+        ):
             if fitting:
                 estimator.n_features_in_ = X.shape[1]
             return X
-    dtype = [np.float64, np.float32] if keep_float32 else np.float64
-    return _as_table(
-        X, lambda X, **options: validate_data(estimator, X, reset=fitting, **options), dtype
-    )
+    check = partial(validate_data, estimator, reset=fitting, ensure_all_finite=check_finite)
+    return _as_table(X, check, keep_float32)
 
 
 def _all_finite(X: Array) -> bool:
@@ -65,6 +75,16 @@ def as_targets(estimator: Any, y: Any, rows: int) -> Array:
     return y
 
 
+def as_numbers(estimator: Any, y: Array) -> Array:
+    try:
+        y = y.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{type(estimator).__name__} needs a numeric target y: {error}") from error
+    if not np.isfinite(y).all():  # None and text such as "nan" get this far
+        raise ValueError("Input y contains NaN or infinity.")
+    return y
+
+
 def as_weights(sample_weight: Any, rows: int) -> Array:
     if sample_weight is None:
         return np.ones(rows)
@@ -81,7 +101,9 @@ def as_weights(sample_weight: Any, rows: int) -> Array:
         )
     if weights.max() == 0:
         raise ValueError("Every sample_weight is zero; at least one must be positive.")
-    return weights
+    if weights.max() > _SUMMABLE / rows:
+        raise ValueError(f"sample_weight is too large to add up: it reaches {weights.max():g}.")
+    return np.array(weights)  # compiled code gets one kind of array
 
 
 def weighted_bounds(C: float, weights: Array) -> Array:

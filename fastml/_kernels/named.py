@@ -48,9 +48,13 @@ class NamedKernel(KernelMatrix):
 
             def write_along(rows: Array, out: Array, slots: Array) -> None:
                 def work(part: slice) -> None:
-                    values = np.empty((part.stop - part.start, len(columns)), self.dtype)
-                    store_values(sweep, points, rows[part], values)
-                    out[slots[part]] = values
+                    own = slots[part]
+                    if (np.diff(own) == 1).all():
+                        store_values(sweep, points, rows[part], out[own[0] : own[-1] + 1])
+                    else:
+                        values = np.empty((len(own), len(columns)), self.dtype)
+                        store_values(sweep, points, rows[part], values)
+                        out[own] = values
 
                 team.over_rows(work, len(rows), len(columns) * self.cycles)
 

@@ -1,11 +1,13 @@
 """The project's one compilation policy."""
 
 import hashlib
+import inspect
 from collections.abc import Callable
 from importlib.resources import files
 from typing import Any
 
-from numba import njit
+from numba import njit, types
+from numba.extending import overload
 
 Compiled = Callable[..., Any]
 
@@ -43,3 +45,17 @@ def helper(function: Compiled) -> Compiled:
 def inlined(function: Compiled) -> Compiled:
     """A helper that LLVM must inline, so that constant arguments fold away in hot loops."""
     return njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+
+
+def by_form(dense: Compiled, sparse: Compiled) -> Compiled:
+    """One inlined helper with two bodies, chosen by whether its first argument is an array."""
+
+    def chosen(*args: Any) -> Any:
+        raise NotImplementedError("for compiled code only")
+
+    def choose(X: Any, *_: Any) -> Compiled:
+        return dense if isinstance(X, types.Array) else sparse
+
+    choose.__signature__ = inspect.signature(dense)  # type: ignore[attr-defined]
+    overload(chosen, jit_options={**_OPTIONS, "forceinline": True}, strict=False)(choose)
+    return chosen

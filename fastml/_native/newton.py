@@ -12,6 +12,7 @@ search uses K itself, so a poor factor costs time but never lowers the objective
 from math import hypot, inf, sqrt
 from typing import Any, NamedTuple
 
+from fastml._native.algebra import add_multiple, solve_lower, solve_upper
 from fastml._native.jit import helper, native
 from fastml._native.memory import at
 from fastml._native.tiles import dot
@@ -33,24 +34,12 @@ class Basis(NamedTuple):
 
 
 @helper
-def _add_multiple(target: Any, factor: float, source: Any, count: int) -> None:
-    for k in range(count):
-        target[k] += factor * source[k]
-
-
-@helper
-def _solve_lower(factor: Any, size: int, x: Any) -> None:
-    for k in range(size):
-        x[k] = (x[k] - dot(at(factor, k * factor.shape[1]), x, k)) / factor[k, k]
-
-
-@helper
 def _append(block: Any, basis: Basis, size: int, v: int) -> float:
     """Write the factor's next row, for variable `v`. Returns its pivot over its diagonal."""
     line = at(basis.factor, size * basis.factor.shape[1])
     for k in range(size):
         line[k] = block[v, basis.order[k]] + basis.shift
-    _solve_lower(basis.factor, size, line)
+    solve_lower(basis.factor, size, line)
     diagonal = abs(block[v, v]) + basis.shift
     pivot = max(diagonal - dot(line, line, size), _PIVOT_FLOOR * diagonal)
     line[size], basis.order[size] = sqrt(pivot), v
@@ -93,14 +82,13 @@ def _find_direction(factor: Any, size: int, slopes: Any, direction: Any, ones: A
     """Solve (K + shift) direction = slopes - constant, with sum(direction) = 0."""
     for k in range(size):
         direction[k], ones[k] = slopes[k], 1.0
-    _solve_lower(factor, size, direction)
-    _solve_lower(factor, size, ones)
-    _add_multiple(direction, -dot(ones, direction, size) / dot(ones, ones, size), ones, size)
+    solve_lower(factor, size, direction)
+    solve_lower(factor, size, ones)
+    add_multiple(direction, -dot(ones, direction, size) / dot(ones, ones, size), ones, size)
+    solve_upper(factor, size, direction)
     excess = 0.0
-    for k in range(size - 1, -1, -1):
-        direction[k] /= factor[k, k]
+    for k in range(size):
         excess += direction[k]
-        _add_multiple(direction, -direction[k], at(factor, k * factor.shape[1]), k)
     for k in range(size):
         direction[k] -= excess / size
 
@@ -127,7 +115,7 @@ def _step(block: Any, variables: Variables, basis: Basis, size: int, work: Any) 
     for v in range(count):
         change[v] = 0.0
     for k in range(size):
-        _add_multiple(change, direction[k], at(block, order[k] * block.shape[1]), count)
+        add_multiple(change, direction[k], at(block, order[k] * block.shape[1]), count)
     rate, curvature, length = dot(slopes, direction, size), 0.0, inf
     for k in range(size):
         curvature += direction[k] * change[order[k]]
@@ -139,7 +127,7 @@ def _step(block: Any, variables: Variables, basis: Basis, size: int, work: Any) 
     if not (0 < rate < inf and length < inf and abs(curvature) < inf):
         return -1
 
-    _add_multiple(at(gradient, 0), -length, change, count)
+    add_multiple(at(gradient, 0), -length, change, count)
     for k in range(size - 1, -1, -1):
         v = order[k]
         if length >= spare[k] * (1 - SNAP):

@@ -42,12 +42,12 @@ def _spread(builder: Any, scalar: Any, count: int) -> Any:
     return builder.shuffle_vector(first, blank, ir.VectorType(_INT32, count)(None))
 
 
-def _call_llvm(builder: Any, name: str, result: Any, *args: Any, **options: Any) -> Any:
+def _call_llvm(builder: Any, name: str, result: Any, *args: Any, suffix: str = "") -> Any:
     vector = args[-1].type
-    suffix = f"v{vector.count}{vector.element.intrinsic_name}"
+    name = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}{suffix}"
     kind = ir.FunctionType(result, [arg.type for arg in args])
-    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.{suffix}")
-    return builder.call(function, args, **options)
+    function = cgutils.get_or_insert_function(builder.module, kind, name)
+    return builder.call(function, args)
 
 
 def _vector_among(*operands: Any) -> Vector | None:
@@ -227,3 +227,27 @@ def _reduction(combine: Callable[..., Any]) -> Any:
 
 total = _reduction(ir.IRBuilder.fadd)
 largest = _reduction(larger)
+
+
+ROW_LANES = 8  # float64 lanes in which data rows are read
+
+
+@intrinsic
+def load_row(_: Any, pointer: Any, offset: Any, left: Any) -> Any:
+    """ROW_LANES values as float64. Given `left`, only that many are read; the rest are 0."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(context.get_value_type(pointer.dtype), ROW_LANES)
+        address = builder.bitcast(builder.gep(args[0], [args[1]]), vector.as_pointer())
+        if left == types.none:
+            values = builder.load(address, align=1)
+        else:
+            count = _spread(builder, builder.trunc(args[2], _INT32), ROW_LANES)
+            mask = builder.icmp_signed("<", count.type(list(range(ROW_LANES))), count)
+            operands = address, _INT32(1), mask, vector(None)
+            values = _call_llvm(builder, "masked.load", vector, *operands, suffix=".p0")
+        wide = ir.VectorType(ir.DoubleType(), ROW_LANES)
+        return values if vector == wide else builder.fpext(values, wide)
+
+    kind = types.none if left == types.none else types.intp
+    return Vector(types.float64, 8 * ROW_LANES)(pointer, types.intp, kind), emit

@@ -14,10 +14,11 @@ from fastml._kernels.matrix import KernelMatrix
 from fastml._memory import affordable
 from fastml._native import selection, smo
 from fastml._native.variables import Variables
+from fastml._outcome import Outcome
 from fastml._solvers.cache import CachedKernelRows, KernelRows
 from fastml._solvers.level import Audit, Level
 from fastml._solvers.newton import newton_steps
-from fastml._solvers.problem import Outcome, Problem, Settings, Solution
+from fastml._solvers.problem import Problem, Settings, Solution
 from fastml._solvers.rounding import RoundingGuard
 from fastml._threads import Team
 

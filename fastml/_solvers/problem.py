@@ -1,9 +1,9 @@
 """The records that go into the dual solver and come out of it."""
 
-import enum
 from dataclasses import dataclass
 
 from fastml._arrays import Array
+from fastml._outcome import Outcome
 
 
 @dataclass
@@ -24,12 +24,6 @@ class Settings:
     shrinking: bool
     cache_bytes: int
     verbose: bool
-
-
-class Outcome(enum.Enum):
-    CONVERGED = enum.auto()
-    MAX_ITER = enum.auto()
-    STALLED = enum.auto()
 
 
 @dataclass

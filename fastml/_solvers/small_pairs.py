@@ -7,8 +7,9 @@ from fastml._kernels.matrix import KernelMatrix
 from fastml._native import batch, smo
 from fastml._native.variables import Variables
 from fastml._native.vectors import VECTOR_BYTES
+from fastml._outcome import Outcome
 from fastml._solvers.dual import ONE_BLOCK, SMO_STEPS
-from fastml._solvers.problem import Outcome, Settings, Solution
+from fastml._solvers.problem import Settings, Solution
 from fastml._threads import Team
 
 _MOST_ROWS = 2048

@@ -38,7 +38,7 @@ def spoiled(array, value):
         ((X, y, spoiled(y, -1)), "negative, but row 3"),
         ((X, y, spoiled(y, np.nan)), "sample_weight contains NaN"),
         ((X, y, np.zeros(20)), "sample_weight is zero"),
-        ((X, y, np.full(20, 1e305)), "C times each weight"),
+        ((X, y, np.full(20, 1e305)), "too large to add up"),
     ],
 )
 def test_bad_training_data(Model, arguments, message):
@@ -56,6 +56,7 @@ def test_bad_training_data(Model, arguments, message):
         (SVC(class_weight={0: 1, "1": 2}), (X, y), "not in class_weight"),
         (SVR(), (X, ["a"] * 20), "numeric target"),
         (SVR(), (X, [None] + [1.0] * 19), "NaN"),
+        (SVR(C=1e305), (X, y), "C times each weight"),
         (SVR(C=np.inf), (X, y), "no hard margin"),
         (SVC(kernel="precomputed"), (X, y), "square.*20x4"),
         (SVC(kernel="poly", gamma=1e200), (X, y), "overflow"),

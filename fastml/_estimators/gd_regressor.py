@@ -1,0 +1,199 @@
+"""Linear regression by gradient descent."""
+
+import copy
+import warnings
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+
+from fastml._arrays import Array
+from fastml._estimators import parameters as rules
+from fastml._estimators.linear_base import LinearModel, appended, stacked_planes
+from fastml._estimators.validation import as_numbers, as_targets, as_weights
+from fastml._linear.descent import KINDS, Descent, Plan, is_far_from_minimum
+from fastml._linear.least_squares import LeastSquares, Spread, raw_coordinates
+from fastml._native.descent import EXTERNAL, Optimiser
+from fastml._outcome import Outcome
+from fastml._progress import Reporter
+from fastml._threads import Team
+
+
+class GDRegressor(RegressorMixin, LinearModel):
+    """Linear regression by gradient descent from zero on J = mean(error²) / 2.
+
+    Parameters
+    ----------
+    learning_rate : float or "auto", default="auto"
+        A number is used exactly as given. "auto" takes a safe rate from the data's curvature.
+    max_iter : int, default=10000
+        The most epochs.
+    tol : float or None, default=1e-9
+        Stop when J changes by less in an epoch. None runs all of `max_iter`.
+    optimizer : {"gd", "momentum", "adam"} or object, default="gd"
+        An object needs `step(params, gradient, learning_rate)`, which returns the new parameters:
+        the weights, then the intercept. Each fit uses a copy of it.
+    batch_size : int or None, default=None
+        Rows per step; None means all, and 1 gives stochastic descent.
+    shuffle : bool, default=True
+        Whether batches are drawn in a new order each epoch.
+    standardize : bool, default=False
+        Descend on standardised features. `coef_` is in the original units either way.
+    fit_intercept : bool, default=True
+    random_state : int, RandomState or None, default=0
+    verbose : bool, default=False
+    n_jobs : int or None, default=None
+        Threads; None means all usable cores.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (features,)
+    intercept_ : float
+    cost_history_ : ndarray
+        J at zero, and after each epoch.
+    learning_rate_ : float
+        The rate of the first epoch.
+    n_iter_, n_features_in_, feature_names_in_
+    """
+
+    __module__ = "fastml"
+    _rules: ClassVar[dict[str, rules.Rule]] = {
+        "learning_rate": rules.one_of("auto").otherwise(rules.POSITIVE),
+        "max_iter": rules.integer_from(1),
+        "tol": rules.NON_NEGATIVE.otherwise(rules.NONE),
+        "optimizer": rules.one_of(*KINDS).otherwise(
+            rules.Rule(
+                "an object with a step method",
+                lambda value: (
+                    callable(getattr(value, "step", None)) and not isinstance(value, type)
+                ),
+            )
+        ),
+        "batch_size": rules.integer_from(1).otherwise(rules.NONE),
+        "shuffle": rules.BOOLEAN,
+        "standardize": rules.BOOLEAN,
+        "fit_intercept": rules.BOOLEAN,
+        "random_state": rules.RANDOM_STATE,
+        "verbose": rules.VERBOSE,
+        "n_jobs": rules.N_JOBS,
+    }
+
+    def __init__(
+        self,
+        *,
+        learning_rate: float | str = "auto",
+        max_iter: int = 10_000,
+        tol: float | None = 1e-9,
+        optimizer: Any = "gd",
+        batch_size: int | None = None,
+        shuffle: bool = True,
+        standardize: bool = False,
+        fit_intercept: bool = True,
+        random_state: int | np.random.RandomState | None = 0,
+        verbose: bool | int = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.learning_rate = learning_rate
+        self.max_iter = max_iter
+        self.tol = tol
+        self.optimizer = optimizer
+        self.batch_size = batch_size
+        self.shuffle = shuffle
+        self.standardize = standardize
+        self.fit_intercept = fit_intercept
+        self.random_state = random_state
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Descend from zero. Warns if it stops far from the least-squares answer."""
+        with self._fitting(), Team(self.n_jobs) as team:
+            problem, theta, outcome = self._descend(
+                X, y, sample_weight, self.max_iter, team, afresh=True
+            )
+            far = is_far_from_minimum(problem, theta, float(self.cost_history_[-1]))
+        if far:
+            first = "another learning_rate" if self.standardize else "standardize=True"
+            remedy = "raise max_iter" if outcome is Outcome.MAX_ITER else "lower tol"
+            warnings.warn(
+                f"Gradient descent stopped after {self.n_iter_:,} epochs at a cost of "
+                f"{self.cost_history_[-1]:.6g}, far from the least-squares answer. "
+                f"Try {first}, or {remedy}.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """One epoch on these rows, going on from the weights and optimizer as they are."""
+        first = not hasattr(self, "coef_")
+        with self._fitting(afresh=first), Team(self.n_jobs) as team:
+            self._descend(X, y, sample_weight, 1, team, afresh=first)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """X @ coef_ + intercept_"""
+        return self._scores(X).ravel()
+
+    def _descend(
+        self, X: Any, y: Any, sample_weight: Any, epochs: int, team: Team, *, afresh: bool
+    ) -> tuple[LeastSquares, Array, Outcome]:
+        design = self._read_design(X, team, afresh=afresh)
+        y, weights = (
+            as_numbers(self, as_targets(self, y, design.rows)),
+            as_weights(sample_weight, design.rows),
+        )
+        # What the next partial_fit needs, as plain data; it is pickled.
+        state: dict[str, Any] = {"epochs": 0} if afresh else copy.deepcopy(self._state)
+        coordinates = raw_coordinates(design.features, self.fit_intercept)
+        if self.standardize:
+            spread = Spread.of(design, weights)
+            spread = Spread(**state["spread"]).joined(spread) if "spread" in state else spread
+            state["spread"], coordinates = (
+                vars(spread),
+                spread.coordinates(bool(self.fit_intercept)),
+            )
+        problem = LeastSquares(design, y, weights, coordinates)
+        theta = np.zeros(design.features + 1)
+        if not afresh:
+            theta = problem.theta(
+                stacked_planes(self.coef_, self.intercept_, 1, design.features)[0]
+            )
+
+        rate = None if isinstance(self.learning_rate, str) else float(self.learning_rate)
+        batch = None if self.batch_size is None else int(self.batch_size)
+        plan = Plan(
+            rate,
+            int(epochs),
+            None if self.tol is None else float(self.tol),
+            batch,
+            bool(self.shuffle),
+            self._seed() + (state["epochs"] << 31),
+        )
+        descent = Descent(problem, plan, theta, *self._optimiser(state, len(theta)))
+        if rate is None and not afresh:  # one gentle batch must not undo what others have shown
+            descent.rate = min(descent.rate, state["rate"])
+        self.learning_rate_ = descent.rate
+        history, outcome = descent.run(Reporter("regression", bool(self.verbose)))
+
+        plane, self.n_iter_ = problem.plane(theta), len(history) - 1
+        self.coef_, self.intercept_ = plane[: design.features].copy(), float(plane[design.features])
+        self.cost_history_: Array = history if afresh else appended(self.cost_history_, history[1:])
+        self._state: dict[str, Any] = {
+            **state,
+            "epochs": state["epochs"] + self.n_iter_,
+            "rate": descent.rate or np.inf,
+        }
+        return problem, theta, outcome
+
+    def _optimiser(self, state: dict[str, Any], size: int) -> tuple[Optimiser, Any]:
+        built_in = isinstance(self.optimizer, str)
+        name = self.optimizer if built_in else "external"
+        if state.get("optimizer") != name:
+            external = None if built_in else copy.deepcopy(self.optimizer)
+            memory = np.zeros((2, size if name in ("momentum", "adam") else 0))
+            state.update(optimizer=name, external=external, memory=memory, clock=np.zeros(1))
+        return Optimiser(KINDS.get(name, EXTERNAL), state["memory"], state["clock"]), state[
+            "external"
+        ]

@@ -1,0 +1,63 @@
+"""Class labels and class weights."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.utils.multiclass import check_classification_targets
+
+from fastml._arrays import Array
+from fastml._estimators.parameters import NON_NEGATIVE, NONE, Rule, one_of
+
+CLASS_WEIGHT = (
+    Rule("a dict", lambda value: isinstance(value, Mapping))
+    .otherwise(one_of("balanced"))
+    .otherwise(NONE)
+)
+_FEW_CLASSES = 16
+
+
+def encode_labels(y: Array) -> tuple[Array, Array]:
+    """The sorted classes, and each row's place among them."""
+    if y.dtype.kind not in "biuf":
+        check_classification_targets(y)
+        return np.unique(y, return_inverse=True)
+    # Comparing with the classes of a sample is much quicker than sorting millions of labels.
+    classes = np.unique(y[:: 1 + len(y) // 1024])
+    if len(classes) <= _FEW_CLASSES:
+        labels = sum(
+            ((y >= name).view(np.int8) for name in classes[1:]), np.zeros(len(y), np.int8)
+        ).astype(np.intp)
+    if len(classes) > _FEW_CLASSES or not np.array_equal(classes.take(labels), y):
+        classes, labels = np.unique(y, return_inverse=True)
+    if y.dtype.kind == "f" and (classes != np.floor(classes)).any():
+        check_classification_targets(y)  # raises, in scikit-learn's words
+    return classes, labels
+
+
+def require_two_classes(count: int | np.integer[Any]) -> None:
+    if count < 2:
+        raise ValueError(
+            f"The number of classes has to be greater than one; got {count} class "
+            "with a weight above zero."
+        )
+
+
+def class_weights(choice: Any, classes: Array, totals: Array) -> Array:
+    """One weight per class, given each class's total sample weight."""
+    if isinstance(choice, str):
+        return totals.sum() / (len(classes) * totals)
+    given, names = choice or {}, classes.tolist()
+    for name, weight in given.items():
+        if not NON_NEGATIVE.accepts(weight):
+            raise ValueError(
+                f"class_weight[{name!r}] must be a finite number >= 0; got {weight!r}."
+            )
+    # A class may be missing from one fold, but a stray key beside a missing one is a slip.
+    unweighted, stray = [name for name in names if name not in given], given.keys() - set(names)
+    if unweighted and stray:
+        raise ValueError(
+            f"The classes, {unweighted}, are not in class_weight, which instead has "
+            f"{sorted(stray, key=repr)}."
+        )
+    return np.array([given.get(name, 1.0) for name in names], np.float64)

@@ -1,0 +1,123 @@
+"""What the linear models share: input that is not copied, and prediction from `coef_`."""
+
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import ClassifierMixin
+from sklearn.utils import assert_all_finite, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from fastml._arrays import Array, row_blocks
+from fastml._estimators.fitting import Estimator
+from fastml._estimators.sparse_input import user_csr
+from fastml._estimators.validation import estimator_table
+from fastml._linear.design import Design
+from fastml._memory import require_memory
+from fastml._threads import Team
+
+_PLANES_HELD = 4  # by any solver, at the least
+
+
+class LinearModel(Estimator):
+    coef_: Any
+    intercept_: Any
+    n_jobs: int | None
+    random_state: Any
+
+    def _read_design(self, X: Any, team: Team, *, afresh: bool = True) -> Design:
+        X = estimator_table(self, X, fitting=afresh, keep_float32=True, check_finite=False)
+        require_memory(8 * _PLANES_HELD * X.shape[1], f"A model of {X.shape[1]:,} features")
+        design = Design(X, team)
+        # Zero times a value is NaN unless the value is finite, and this pass is threaded.
+        if not (design.dots(design.planes(1)[0], np.empty(design.rows)) == 0).all():
+            assert_all_finite(X, input_name="X")
+        return design
+
+    def _seed(self) -> int:
+        return int(check_random_state(self.random_state).randint(np.iinfo(np.int32).max))
+
+    def _scores(self, X: Any) -> Array:
+        """Shape (rows, outputs)."""
+        if "coef_" not in vars(self):
+            check_is_fitted(self, "coef_")
+        X = estimator_table(self, X, fitting=False, keep_float32=True)
+        weights = self.coef_.T if sp.issparse(self.coef_) else np.atleast_2d(self.coef_).T
+        # Blocks bound the float64 copy that a product makes of float32 rows.
+        parts = (
+            row_blocks(X.shape[0], X.size / X.shape[0])
+            if X.dtype != np.float64 or sp.issparse(weights)
+            else []
+        )
+        with np.errstate(over="ignore", invalid="ignore"):
+            products = [X[part] @ weights for part in parts] or [X @ weights]
+            scores = (
+                np.concatenate([p.toarray() if sp.issparse(p) else p for p in products])
+                + self.intercept_
+            )
+        if not np.isfinite(scores).all():
+            raise ValueError("The model's scores overflow float64. Scale the data.")
+        return scores
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class LinearClassifier(ClassifierMixin, LinearModel):
+    classes_: Array
+
+    def decision_function(self, X: Any) -> Array:
+        """Shape (rows,) for two classes, where positive means the second; else (rows, classes)."""
+        scores = self._scores(X)
+        return scores.ravel() if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> Array:
+        """The class with the highest score, for each row."""
+        scores = self.decision_function(X)
+        return self.classes_.take(
+            (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)
+        )
+
+    def sparsify(self) -> Self:
+        """Store `coef_` as a sparse matrix, which saves memory after an L1 penalty."""
+        check_is_fitted(self, "coef_")
+        self.coef_ = user_csr(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Undo `sparsify`."""
+        check_is_fitted(self, "coef_")
+        self.coef_ = self.coef_.toarray() if sp.issparse(self.coef_) else self.coef_
+        return self
+
+
+def stacked_planes(coef: Any, intercept: Any, outputs: int, features: int) -> Array:
+    """Weights and intercept side by side, to start a fit from."""
+    coef = np.atleast_2d(coef.toarray() if sp.issparse(coef) else np.asarray(coef, np.float64))
+    if coef.shape != (outputs, features) or np.size(intercept) not in (1, outputs):
+        raise ValueError(
+            f"To continue from given weights, they must have shape {(outputs, features)} and "
+            f"{outputs} intercepts; got {coef.shape} and {np.size(intercept)}. "
+            "Have the classes or features changed?"
+        )
+    planes = np.column_stack([coef, np.broadcast_to(np.ravel(intercept), outputs)])
+    assert_all_finite(planes, input_name="the starting weights")
+    return planes
+
+
+def appended(history: Array, values: Array) -> Array:
+    """`history` and then `values`, in spare room if there is any, so that streams stay linear."""
+    space, size = history.base, len(history) + len(values)
+    if (
+        not isinstance(space, np.ndarray)
+        or space.shape < (size,)
+        or space.dtype != history.dtype
+        or not space.flags.owndata
+        or space.ctypes.data != history.ctypes.data
+    ):
+        space = np.empty(2 * size, history.dtype)
+        space[: len(history)] = history
+    space[len(history) : size] = values
+    return space[:size]

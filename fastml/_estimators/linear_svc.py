@@ -1,0 +1,172 @@
+"""The linear support vector classifier."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fastml._arrays import Array
+from fastml._estimators import parameters as rules
+from fastml._estimators.labels import (
+    CLASS_WEIGHT,
+    class_weights,
+    encode_labels,
+    require_two_classes,
+)
+from fastml._estimators.linear_base import LinearClassifier
+from fastml._estimators.linear_svm import LinearMachine
+from fastml._estimators.validation import weighted_bounds
+from fastml._linear.design import Design
+from fastml._linear.losses import CrammerSingerLoss, Loss, MarginLoss
+from fastml._linear.machines import Result, Task
+
+
+class LinearSVC(LinearClassifier, LinearMachine):
+    """Linear support vector classification, a stand-in for `sklearn.svm.LinearSVC`.
+
+    Parameters
+    ----------
+    penalty : {"l2", "l1"}, default="l2"
+        "l1" needs the squared hinge.
+    loss : {"squared_hinge", "hinge"}, default="squared_hinge"
+    dual : "auto" or bool, default="auto"
+        Accepted and ignored: the data's shape chooses the algorithm.
+    tol : float, default=1e-4
+        The largest relative error of the objective, by the duality gap.
+    C : float, default=1.0
+        The cost of the loss, beside the penalty.
+    multi_class : {"ovr", "crammer_singer"}, default="ovr"
+        "crammer_singer" ignores `penalty` and `loss`.
+    fit_intercept : bool, default=True
+    intercept_scaling : float, default=1
+        The intercept is this times a weight, which is penalised like the others.
+    class_weight : dict or "balanced", default=None
+    verbose : int, default=0
+    random_state : int, RandomState or None, default=None
+        Orders the rows on wide data. None is a fixed seed.
+    max_iter : int, default=1000
+        The most Newton steps and coordinate epochs, for each class.
+    penalize_intercept : bool, default=True
+        False solves the textbook problem, with a free intercept.
+    warm_start : bool, default=False
+        Start from the last fit.
+    n_jobs : int or None, default=None
+        Threads; None means all usable cores. The model does not depend on it.
+
+    Attributes
+    ----------
+    classes_, coef_, intercept_, n_iter_, n_features_in_, feature_names_in_
+        With scikit-learn's shapes and signs.
+    """
+
+    __module__ = "fastml"
+    _rules: ClassVar[dict[str, rules.Rule]] = {
+        **LinearMachine._rules,
+        "penalty": rules.one_of("l2").otherwise(rules.one_of("l1")),
+        "loss": rules.one_of("squared_hinge").otherwise(rules.one_of("hinge")),
+        "multi_class": rules.one_of("ovr").otherwise(rules.one_of("crammer_singer")),
+        "class_weight": CLASS_WEIGHT,
+    }
+
+    def __init__(
+        self,
+        penalty: str = "l2",
+        loss: str = "squared_hinge",
+        *,
+        dual: bool | str = "auto",
+        tol: float = 1e-4,
+        C: float = 1.0,
+        multi_class: str = "ovr",
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: Mapping[Any, float] | str | None = None,
+        verbose: bool | int = 0,
+        random_state: int | np.random.RandomState | None = None,
+        max_iter: int = 1000,
+        penalize_intercept: bool = True,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.penalty = penalty
+        self.loss = loss
+        self.dual = dual
+        self.tol = tol
+        self.C = C
+        self.multi_class = multi_class
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.class_weight = class_weight
+        self.verbose = verbose
+        self.random_state = random_state
+        self.max_iter = max_iter
+        self.penalize_intercept = penalize_intercept
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+
+    def _fit(self, design: Design, y: Array, weights: Array) -> Sequence[Result]:
+        joint = self.multi_class == "crammer_singer"
+        if (self.penalty, self.loss) == ("l1", "hinge") and not joint:
+            raise ValueError("The combination of penalty='l1' and loss='hinge' is not supported.")
+        classes, labels = encode_labels(y)
+        totals: Array = np.bincount(labels, weights)
+        kept = totals > 0
+        require_two_classes(np.count_nonzero(kept))
+        if not kept.all():  # the rows of the classes that go have no cost, so any label will do
+            labels = np.maximum(np.cumsum(kept) - 1, 0)[labels]
+        self.classes_, totals = classes[kept], totals[kept]
+        by_class = class_weights(self.class_weight, self.classes_, totals)
+        costs, totals = weighted_bounds(float(self.C), weights), totals * float(self.C)
+
+        count = len(self.classes_)
+        start = self._last_planes(1 if count == 2 else count)
+        if joint:
+            tasks = [self._joint_task(labels, costs * by_class[labels], totals * by_class)]
+            start = (
+                np.concatenate([-start, start]) / 2 if count == 2 and start is not None else start
+            )
+        else:
+            tasks = [
+                self._task_against_rest(own, labels, costs, by_class, totals)
+                for own in range(count == 2, count)
+            ]
+        planes, results = self._solve(design, tasks, start)
+        if joint and count == 2:
+            planes = planes[1:] - planes[:1]
+        self.coef_ = planes[:, :-1].copy()
+        self.intercept_ = planes[:, -1].copy() if self.fit_intercept else 0.0
+        return results
+
+    def _joint_task(self, labels: Array, costs: Array, totals: Array) -> Task:
+        def loss(design: Design, rows: slice, factor: float) -> Loss:
+            return CrammerSingerLoss(design, labels[rows], factor * costs[rows], len(totals))
+
+        return self._task("all classes", loss, min(totals.sum(), 2 * (totals.sum() - totals.max())))
+
+    def _task_against_rest(
+        self, own: int, labels: Array, costs: Array, by_class: Array, totals: Array
+    ) -> Task:
+        # Among several classes, only the positive one's weight counts, as in LIBLINEAR.
+        factors = (
+            by_class
+            if len(by_class) == 2
+            else np.where(np.arange(len(by_class)) == own, by_class, 1.0)
+        )
+        signs, squared = (
+            np.where(np.arange(len(by_class)) == own, 1.0, -1.0),
+            self.loss == "squared_hinge",
+        )
+
+        def loss(design: Design, rows: slice, factor: float) -> Loss:
+            own_costs = (factor * factors).take(labels[rows])
+            own_costs *= costs[rows]
+            return MarginLoss(
+                design, signs.take(labels[rows]), own_costs, one_sided=True, squared=squared
+            )
+
+        ours, theirs = totals[own] * factors[own], (totals * factors)[signs < 0].sum()
+        if ours + theirs == 0:
+            raise ValueError("Every class_weight is zero; at least one must be positive.")
+        featureless = 4 * ours * (theirs / (ours + theirs)) if squared else 2 * min(ours, theirs)
+        return self._task(
+            f"class {self.classes_.tolist()[own]!r}", loss, featureless, l1=self.penalty == "l1"
+        )

@@ -1,0 +1,119 @@
+"""What LinearSVC and LinearSVR share: running their tasks, warm starts and warnings."""
+
+import math
+import warnings
+from abc import ABCMeta, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from fastml._arrays import Array
+from fastml._estimators import parameters as rules
+from fastml._estimators.linear_base import LinearModel, stacked_planes
+from fastml._estimators.validation import as_targets, as_weights
+from fastml._linear.design import Design
+from fastml._linear.losses import Loss
+from fastml._linear.machines import Result, Task, solve
+from fastml._linear.objective import Penalty
+from fastml._threads import Team
+
+
+class LinearMachine(LinearModel, metaclass=ABCMeta):
+    _rules: ClassVar[dict[str, rules.Rule]] = {
+        "dual": rules.one_of("auto").otherwise(rules.BOOLEAN),
+        "tol": rules.POSITIVE,
+        "C": rules.POSITIVE,
+        "fit_intercept": rules.BOOLEAN,
+        "intercept_scaling": rules.number(
+            "a number from 1e-100 to 1e100", lambda value: 1e-100 <= value <= 1e100
+        ),
+        "verbose": rules.VERBOSE,
+        "random_state": rules.RANDOM_STATE,
+        "max_iter": rules.integer_from(0),
+        "penalize_intercept": rules.BOOLEAN,
+        "warm_start": rules.BOOLEAN,
+        "n_jobs": rules.N_JOBS,
+    }
+    tol: float
+    fit_intercept: bool
+    intercept_scaling: float
+    verbose: bool | int
+    max_iter: int
+    penalize_intercept: bool
+    warm_start: bool
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model. If this fails or is interrupted, the estimator stays as it was.
+
+        A row's `sample_weight` multiplies its `C`: 2 equals repeating the row, and 0 removing it.
+        """
+        with self._fitting(), Team(self.n_jobs) as team:
+            design = self._read_design(X, team)
+            results = self._fit(
+                design, as_targets(self, y, design.rows), as_weights(sample_weight, design.rows)
+            )
+        self._warn_unless_converged(results, self.max_iter, self.tol)
+        if any(result.intercept_spoils for result in results):
+            warnings.warn(
+                "The penalty on the intercept spoils this fit: a free intercept gives a much lower "
+                "loss. Set penalize_intercept=False, or centre the columns and the target.",
+                stacklevel=2,
+            )
+        return self
+
+    @abstractmethod
+    def _fit(self, design: Design, y: Array, weights: Array) -> Sequence[Result]:
+        """Make the tasks, `_solve` them, and store the model."""
+
+    def _task(
+        self, title: str, loss: Callable[[Design, slice, float], Loss], featureless_loss: float,
+        target_scale: float = 1.0, l1: bool = False,
+    ) -> Task:  # fmt: skip
+        scaling = float(self.intercept_scaling) if self.penalize_intercept else math.inf
+        penalty = Penalty(l1, scaling if self.fit_intercept else None)
+        # The seed only orders the rows. A fixed default makes fits repeatable.
+        seed = 0 if self.random_state is None else self._seed()
+        return Task(
+            title,
+            loss,
+            featureless_loss,
+            target_scale,
+            penalty,
+            float(self.tol),
+            int(self.max_iter),
+            seed,
+            bool(self.verbose),
+        )
+
+    def _last_planes(self, outputs: int) -> Array | None:
+        if not (self.warm_start and hasattr(self, "coef_")):
+            return None
+        return stacked_planes(self.coef_, self.intercept_, outputs, self.n_features_in_)
+
+    def _solve(
+        self, design: Design, tasks: Sequence[Task], start: Array | None
+    ) -> tuple[Array, list[Result]]:
+        """All the tasks' planes, one above the other, and their results."""
+        if start is not None:
+            duals = getattr(self, "_duals", None)
+            for task, planes in zip(tasks, np.split(start, len(tasks)), strict=True):
+                task.planes = planes
+            if duals is not None and duals.shape == (len(start), design.rows):
+                for task, own in zip(tasks, np.split(duals, len(tasks)), strict=True):
+                    task.duals = own
+        solved = {}
+
+        def work(place: int, team: Team) -> None:
+            with np.errstate(over="ignore", invalid="ignore"):  # overflow gets its own error
+                solved[place] = solve(
+                    Design(design.X, team), tasks[place], keep_duals=bool(self.warm_start)
+                )
+
+        design.team.share_out(work, range(len(tasks)), len(tasks) if design.worth_threads else 1)
+        results = [solved[place] for place in range(len(tasks))]
+        self._duals = (
+            np.concatenate([result.duals for result in results]) if self.warm_start else None
+        )
+        self.n_iter_ = max(result.iterations for result in results)
+        return np.concatenate([result.planes for result in results]), results

@@ -1,0 +1,106 @@
+"""The linear support vector regressor."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import RegressorMixin
+
+from fastml._arrays import Array, dot
+from fastml._estimators import parameters as rules
+from fastml._estimators.linear_svm import LinearMachine
+from fastml._estimators.validation import as_numbers, weighted_bounds
+from fastml._linear.design import Design, require_squarable
+from fastml._linear.losses import Loss, MarginLoss
+from fastml._linear.machines import Result
+
+
+class LinearSVR(RegressorMixin, LinearMachine):
+    """Linear support vector regression, a stand-in for `sklearn.svm.LinearSVR`.
+
+    Parameters
+    ----------
+    epsilon : float, default=0.0
+        Errors up to this size, in the target's units, cost nothing.
+    loss : {"epsilon_insensitive", "squared_epsilon_insensitive"}, default="epsilon_insensitive"
+    tol, C, fit_intercept, intercept_scaling, dual, verbose, random_state, max_iter,
+    penalize_intercept, warm_start, n_jobs
+        As for `fastml.LinearSVC`.
+
+    Attributes
+    ----------
+    coef_, intercept_, n_iter_, n_features_in_, feature_names_in_
+        With scikit-learn's shapes.
+    """
+
+    __module__ = "fastml"
+    _rules: ClassVar[dict[str, rules.Rule]] = {
+        **LinearMachine._rules,
+        "epsilon": rules.NON_NEGATIVE,
+        "loss": rules.one_of("epsilon_insensitive").otherwise(
+            rules.one_of("squared_epsilon_insensitive")
+        ),
+    }
+
+    def __init__(
+        self,
+        *,
+        epsilon: float = 0.0,
+        tol: float = 1e-4,
+        C: float = 1.0,
+        loss: str = "epsilon_insensitive",
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1.0,
+        dual: bool | str = "auto",
+        verbose: bool | int = 0,
+        random_state: int | np.random.RandomState | None = None,
+        max_iter: int = 1000,
+        penalize_intercept: bool = True,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.epsilon = epsilon
+        self.tol = tol
+        self.C = C
+        self.loss = loss
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.dual = dual
+        self.verbose = verbose
+        self.random_state = random_state
+        self.max_iter = max_iter
+        self.penalize_intercept = penalize_intercept
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+
+    def predict(self, X: Any) -> Array:
+        """X @ coef_ + intercept_"""
+        return self._scores(X).ravel()
+
+    def _fit(self, design: Design, y: Array, weights: Array) -> Sequence[Result]:
+        y, costs = as_numbers(self, y), weighted_bounds(float(self.C), weights)
+        shares, epsilon = weights / weights.sum(), float(self.epsilon)
+        require_squarable(mean_square := dot(shares * y, y))
+        squared, mean = self.loss == "squared_epsilon_insensitive", dot(shares, y)
+        # Only a free intercept would see an offset, and without it the targets keep their digits.
+        offset = mean if self.fit_intercept and not self.penalize_intercept else 0.0
+
+        def loss(design: Design, rows: slice, factor: float) -> Loss:
+            return MarginLoss(
+                design,
+                y[rows] - offset,
+                factor * costs[rows],
+                one_sided=False,
+                squared=squared,
+                epsilon=epsilon,
+            )
+
+        featureless = dot(costs, np.maximum(np.abs(y - mean) - epsilon, 0) ** (1 + squared))
+        task = self._task("regression", loss, featureless, math.sqrt(mean_square))
+        if (start := self._last_planes(1)) is not None:
+            start[:, -1] -= offset
+        planes, results = self._solve(design, [task], start)
+        self.coef_ = planes[0, :-1].copy()
+        self.intercept_ = planes[:, -1] + offset if self.fit_intercept else 0.0
+        return results

@@ -1,0 +1,54 @@
+"""Dual coordinate descent with shrinking, for L2-penalised SVMs on wide data."""
+
+import math
+
+import numpy as np
+
+from fastml._arrays import Array, inner
+from fastml._linear.losses import Loss
+from fastml._linear.objective import Account
+from fastml._native.shuffling import shuffle
+
+_MOST_PASSES = 300  # over all rows; by then Newton's method would have finished
+_TRIAL_PASSES, _HOPELESS_GAP = 60, 0.3
+_CHEAPEST_EPOCH = 0.05  # of a pass: what a shrunk epoch counts as, at least
+_EPOCHS_PER_CHECK = 40
+_SLACK_SHARE = 0.2  # of the last epoch's largest move
+
+
+def solve_by_coordinates(
+    loss: Loss, planes: Array, strengths: Array, account: Account, seed: int
+) -> bool:
+    """Set `planes` from the loss's duals, and improve both. Returns False if it gives up."""
+    if account.max_iter < 2:
+        return False
+    design, size = loss.design, len(strengths)
+    live, lengths = planes[:, :size], design.squared_lengths()
+    bias = 1 / strengths[-1] if size > design.features else 0.0
+    live[:] = loss.combine(loss.costs * loss.duals)[:, :size] / strengths if loss.duals.any() else 0
+    everyone = np.flatnonzero(loss.costs)
+    order, slack, passes, unchecked = everyone.copy(), math.inf, 0.0, 0
+    random = np.random.default_rng(seed)
+    while True:
+        sums = np.zeros(2)
+        shuffle(order, int(random.integers(1 << 62)))
+        for chunk in design.chunks(
+            order, extra_cost=(design.row_entries + 30) * (loss.outputs - 1)
+        ):
+            design.team.checkpoint()
+            loss.coordinate_steps(chunk, lengths, bias, planes, slack, sums)
+        passes += max(_CHEAPEST_EPOCH, len(order) / len(everyone))
+        unchecked, account.iterations = unchecked + 1, math.ceil(passes)
+        order, slack = order[order >= 0], _SLACK_SHARE * sums[1]
+
+        penalty = inner(live, strengths * live) / 2
+        spent = passes >= min(_MOST_PASSES, account.max_iter / 2)
+        objective = account.objective if account.objective < math.inf else 2 * penalty
+        if spent or unchecked == _EPOCHS_PER_CHECK or not sums[0] > account.aim * objective:
+            loss.score(planes, loss.scores)
+            value, gap = loss.measure()
+            if account.record(planes, value + penalty, gap):
+                return True
+            if spent or (passes >= _TRIAL_PASSES and account.gap > _HOPELESS_GAP):
+                return False
+            order, unchecked = everyone.copy(), 0

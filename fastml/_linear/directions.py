@@ -1,0 +1,98 @@
+"""Solving for the Newton direction, by whichever way the data's shape allows."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from fastml._arrays import Array, inner
+from fastml._linear.cholesky import LARGEST_MATRIX, Cholesky
+from fastml._linear.losses import Loss, MarginLoss
+from fastml._linear.objective import Account
+
+_REDUCTION, _MOST_STEPS = 0.05, 500
+_STEPS_PER_ITERATION = 20  # so that max_iter bounds the time of conjugate gradients too
+
+Operator = Callable[[Array], Array]
+
+
+class Directions:
+    def __init__(self, loss: Loss, strengths: Array) -> None:
+        self._loss, self._strengths, self._design = loss, strengths, loss.design
+
+    def against(self, gradient: Array, account: Account) -> Array:
+        loss, design, (outputs, size) = self._loss, self._design, gradient.shape
+        # A free intercept has no curvature while no row is on the margin.
+        floor = 1e-9 * loss.costs.sum() / design.rows / (loss.width or 1)
+        ridge = np.where(self._strengths > 0, self._strengths, floor)
+        by_rows = isinstance(loss, MarginLoss) and design.rows <= min(LARGEST_MATRIX, size / 2)
+        if gradient.size <= LARGEST_MATRIX and not by_rows:
+            hessian = loss.hessian(size)
+            hessian.flat[:: len(hessian) + 1] += np.tile(ridge, outputs)
+            move = Cholesky(hessian, design.team).solve(-loss.centred(gradient).ravel())
+            loss.uncentre(move := move.reshape(outputs, size))
+            return move
+
+        (product, row_weights), planes = loss.hessian_operator(), design.planes(outputs)
+
+        def times_hessian(vector: Array) -> Array:
+            planes[:, :size] = vector
+            return product(planes)[:, :size] + ridge * vector
+
+        if outputs == 1 and design.rows <= LARGEST_MATRIX:
+            precondition = self._through_rows(row_weights[0], size)
+        else:
+            precondition = self._by_diagonal(row_weights, ridge)
+        direction, steps = _conjugate_gradients(times_hessian, -gradient, precondition)
+        spare = account.max_iter - account.iterations - 1
+        account.iterations += max(0, min(spare, steps // _STEPS_PER_ITERATION))
+        return direction
+
+    def _by_diagonal(self, row_weights: Array, ridge: Array) -> Operator:
+        origin = np.zeros(self._design.features)
+        diagonal = np.array(
+            [np.append(self._design.moments(w, origin)[1], w.sum()) for w in row_weights]
+        )
+        # Mostly the identity, which keeps equal eigenvalues equal (Hsia, Chiang and Lin, 2018).
+        scales = ridge + 0.01 * diagonal[:, : len(ridge)]
+        return lambda residual: residual / scales
+
+    def _through_rows(self, curvatures: Array, size: int) -> Operator:
+        """The inverse Hessian by Woodbury's identity, exact but for the intercept's penalty."""
+        design, rows = self._design, np.flatnonzero(curvatures)
+        matrix = self._row_products[np.ix_(rows, rows)] + (size > design.features)
+        matrix.flat[:: len(rows) + 1] += 1 / curvatures[rows]
+        factor, plane, weights = (
+            Cholesky(matrix, design.team),
+            design.planes(1)[0],
+            np.zeros(design.rows),
+        )
+
+        def precondition(residual: Array) -> Array:
+            plane[:size] = residual[0]
+            weights[rows] = factor.solve(design.dots(plane, np.empty(design.rows))[rows])
+            return residual - design.combine(weights)[:size]
+
+        return precondition
+
+    @cached_property
+    def _row_products(self) -> Array:
+        return self._design.row_products()
+
+
+def _conjugate_gradients(
+    times: Operator, residual: Array, precondition: Operator
+) -> tuple[Array, int]:
+    solution, direction = np.zeros_like(residual), precondition(residual)
+    energy = first_energy = inner(residual, direction)
+    steps = 0
+    while steps < _MOST_STEPS and energy > _REDUCTION**2 * first_energy:
+        bend, steps = times(direction), steps + 1
+        if not (curvature := inner(direction, bend)) > 0:
+            break
+        solution += energy / curvature * direction
+        residual -= energy / curvature * bend
+        scaled = precondition(residual)
+        energy, before = inner(residual, scaled), energy
+        direction = scaled + energy / before * direction
+    return solution, steps

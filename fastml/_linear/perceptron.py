@@ -1,0 +1,158 @@
+"""Epochs of one binary perceptron, and scikit-learn's rule for when to stop."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fastml._arrays import Array
+from fastml._linear.design import Design
+from fastml._native import perceptron as loop
+from fastml._native.shuffling import shuffle
+from fastml._outcome import Outcome
+from fastml._progress import Reporter
+
+_EXACT_NORMS_UP_TO = 2048  # sparse features; wider, a pass over all weights per mistake is too dear
+
+
+@dataclass
+class Schedule:
+    eta: float
+    l2: float
+    l1: float
+    fit_intercept: bool
+    average: bool
+    shuffle: bool
+    random_mistake: bool
+    max_iter: int
+    tol: float | None
+    patience: int
+
+
+@dataclass
+class Validation:
+    """Rows held out for early stopping, as a mask, and every row's sample weight."""
+
+    held_out: Array
+    weights: Array
+
+
+@dataclass
+class Training:
+    """`plane` is the last weights and intercept, and `total` their sum over `steps` rows."""
+
+    plane: Array
+    total: Array
+    steps: float = 0.0
+    costs: list[float] = field(default_factory=list)
+    mistakes: list[int] = field(default_factory=list)
+    outcome: Outcome = Outcome.MAX_ITER
+
+
+class PerceptronTrainer:
+    """`steps` holds each row's label times its weight and the learning rate."""
+
+    def __init__(
+        self, design: Design, steps: Array, start: Array, schedule: Schedule, seed: int
+    ) -> None:
+        self._design, self._steps, self._schedule = design, steps, schedule
+        self._random, features = np.random.default_rng(seed), design.features
+        self._rule = loop.Rule(
+            decay=max(0.0, 1.0 - schedule.l2 * schedule.eta),
+            cut=schedule.l1 * schedule.eta,
+            l2=schedule.l2,
+            l1=schedule.l1,
+            fit_intercept=schedule.fit_intercept,
+            average=schedule.average,
+            norm_interval=int(features / (1 + design.row_entries))
+            if features > _EXACT_NORMS_UP_TO
+            else 0,
+            longest_row=float(abs(design.sample(steps != 0)).max())
+            * math.sqrt(1 + design.row_entries)
+            if steps.any()
+            else 0.0,
+        )
+        plane, total, received, seen = design.planes(4)
+        state = self._state = loop.State(plane, total, received, seen, np.zeros(loop.NUMBERS))
+        state.plane[:features] = start[:features]
+        state.numbers[[loop.INTERCEPT, loop.SCALE]] = start[features], 1
+        state.numbers[[loop.SQUARED_NORM, loop.L1_NORM]] = loop.settle(self._rule, state, features)
+
+    def run(self, validation: Validation | None, reporter: Reporter) -> Training:
+        schedule, design = self._schedule, self._design
+        order = (
+            np.arange(design.rows) if validation is None else np.flatnonzero(~validation.held_out)
+        )
+        result, best, idle = Training(*np.empty((2, 0))), math.inf, 0
+        # Once nothing is misclassified, only a penalty or the average can still change the model.
+        may_settle = not (schedule.l1 or schedule.l2 or schedule.average)
+        while len(result.costs) < schedule.max_iter and result.outcome is Outcome.MAX_ITER:
+            loss, penalty, mistakes = self._epoch(order)
+            result.costs.append(loss / len(order))
+            result.mistakes.append(mistakes)
+            if schedule.tol is not None:
+                objective = (
+                    (loss + penalty) / len(order)
+                    if validation is None
+                    else -self._accuracy(validation)
+                )
+                idle = idle + 1 if objective > best - schedule.tol else 0
+                best = min(best, objective)
+            if idle >= schedule.patience or (may_settle and mistakes == 0):
+                result.outcome = Outcome.CONVERGED
+            elif reporter.due:
+                reporter.show(_figures(result))
+        reporter.show(_figures(result), result.outcome.value)
+        result.plane, result.total = (plane[: design.features + 1] for plane in self._planes())
+        result.steps = float(self._state.numbers[loop.STEPS])
+        return result
+
+    def _epoch(self, order: Array) -> tuple[float, float, int]:
+        numbers = self._state.numbers
+        numbers[[loop.LOSS, loop.PENALTY, loop.MISTAKES]] = 0
+        if self._schedule.random_mistake:
+            # The first mistake among independent draws is a uniform choice among all mistakes.
+            self._visit(self._random.choice(order, len(order)))
+            if numbers[loop.MISTAKES] == 0:
+                wrong = (np.copysign(1, self._steps) * self._scores(self._planes()[0]) <= 0) & (
+                    self._steps != 0
+                )
+                if len(missed := order[wrong[order]]):
+                    self._visit(self._random.choice(missed, 1))
+        else:
+            if self._schedule.shuffle:
+                shuffle(order, int(self._random.integers(1 << 62)))
+            self._visit(order)
+        if not np.isfinite(numbers).all():
+            raise ValueError(
+                "The perceptron's weights overflowed float64. Scale the data, or lower eta0."
+            )
+        return float(numbers[loop.LOSS]), float(numbers[loop.PENALTY]), int(numbers[loop.MISTAKES])
+
+    def _visit(self, order: Array) -> None:
+        design, train = self._design, loop.train_with_l1 if self._rule.cut else loop.train
+        sweeps = design.features / (1 + self._rule.norm_interval) * 10 if self._rule.cut else 0
+        resets = design.features * (1 - self._rule.decay)
+        for chunk in design.chunks(order, extra_cost=sweeps + resets):
+            design.team.checkpoint()
+            train(design.native, chunk, self._steps, design.features, self._rule, self._state)
+        loop.settle(self._rule, self._state, design.features)
+
+    def _planes(self) -> Array:
+        planes, state, features = self._design.planes(2), self._state, self._design.features
+        planes[:, :features] = state.plane[:features], state.total[:features]
+        planes[:, features] = state.numbers[[loop.INTERCEPT, loop.INTERCEPT_SUM]]
+        return planes
+
+    def _scores(self, plane: Array) -> Array:
+        return self._design.dots(plane, np.empty(self._design.rows))
+
+    def _accuracy(self, validation: Validation) -> float:
+        scores = self._scores(self._planes()[int(self._schedule.average)])[validation.held_out]
+        right = (scores > 0) != np.signbit(self._steps[validation.held_out])
+        return float(np.average(right, weights=validation.weights[validation.held_out]))
+
+
+def _figures(result: Training) -> str:
+    epoch, loss, mistakes = len(result.costs), result.costs[-1], result.mistakes[-1]
+    return f"epoch {epoch:,}, loss {loss:.4g}, {mistakes:,} mistakes"

@@ -1,0 +1,179 @@
+"""The hinge and epsilon-insensitive losses of the linear SVMs, plain and squared.
+
+With r = target - score, each is  max over u of  u r - epsilon |u| - softness u² / 2,  where u lies
+in a range. The best u is the row's *dual*, and the model is the sum of cost x dual x row.
+Subtracting `width` (u - anchor)² / 2 smooths the kink: that is one step of an augmented Lagrangian,
+and with width = cost x |row|² it is a step of dual coordinate descent.
+
+Vectors with a number per row are padded to whole groups of ROW_LANES, with a cost of zero.
+"""
+
+from typing import Any, NamedTuple
+
+from fastml._native.jit import inlined, native
+from fastml._native.memory import at, prefetch
+from fastml._native.rows import ROW_BYTES, add_row, prefetch_row, row_dot
+from fastml._native.vectors import (
+    ROW_LANES,
+    filled,
+    if_greater,
+    larger,
+    load,
+    smaller,
+    store,
+    total,
+    with_sign,
+)
+
+_ONE_LANE = 8  # bytes
+_AHEAD = 3
+
+
+class Margin(NamedTuple):
+    """A dual may reach `towards` on its target's side of zero, and `away` on the other."""
+
+    targets: Any
+    costs: Any
+    epsilon: float
+    softness: float
+    towards: float
+    away: float
+
+
+@inlined
+def _limit(margin: Margin, target: Any, direction: Any) -> Any:
+    return if_greater(with_sign(1.0, target) * direction, 0.0, margin.towards, margin.away)
+
+
+@inlined
+def _respond(
+    margin: Margin, target: Any, residual: Any, anchor: Any, width: float
+) -> tuple[Any, Any]:
+    """The best dual, and its derivative with respect to the residual."""
+    pull, gain = residual + anchor * width, 1 / (margin.softness + width)
+    size, limit = (abs(pull) - margin.epsilon) * gain, _limit(margin, target, pull)
+    slope = if_greater(size, 0.0, if_greater(limit, size, gain, 0.0), 0.0)
+    return with_sign(smaller(larger(0.0, size), limit), pull), slope
+
+
+@inlined
+def _earned(margin: Margin, residual: Any, dual: Any) -> Any:
+    return dual * (residual - dual * (margin.softness / 2)) - abs(dual) * margin.epsilon
+
+
+@inlined
+def _loss(margin: Margin, target: Any, residual: Any) -> Any:
+    excess = if_greater(
+        _limit(margin, target, residual), 0.0, larger(0.0, abs(residual) - margin.epsilon), 0.0
+    )
+    return excess * excess if margin.softness else excess
+
+
+@native
+def measure(margin: Margin, start: int, stop: int, scores: Any, duals: Any, sums: Any) -> None:
+    """Add the loss of the groups `start` to `stop`, and its excess over what the duals earn."""
+    losses = gaps = filled(scores, 0.0, ROW_BYTES)
+    for k in range(start * ROW_LANES, stop * ROW_LANES, ROW_LANES):
+        target, cost = (
+            load(at(margin.targets, 0), k, ROW_BYTES),
+            load(at(margin.costs, 0), k, ROW_BYTES),
+        )
+        residual = target - load(at(scores, 0), k, ROW_BYTES)
+        loss = _loss(margin, target, residual)
+        losses = losses + cost * loss
+        gaps = gaps + cost * (loss - _earned(margin, residual, load(at(duals, 0), k, ROW_BYTES)))
+    sums[0] += total(losses)
+    sums[1] += total(gaps)
+
+
+@native
+def along(
+    margin: Margin, start: int, stop: int, anchors: Any, width: float, scores: Any, moves: Any,
+    length: float, sums: Any,
+) -> None:  # fmt: skip
+    """Add the smoothed loss at scores + length x moves, and its two derivatives by length."""
+    values = slopes = bends = filled(scores, 0.0, ROW_BYTES)
+    for k in range(start * ROW_LANES, stop * ROW_LANES, ROW_LANES):
+        target, cost = (
+            load(at(margin.targets, 0), k, ROW_BYTES),
+            load(at(margin.costs, 0), k, ROW_BYTES),
+        )
+        move, anchor = load(at(moves, 0), k, ROW_BYTES), load(at(anchors, 0), k, ROW_BYTES)
+        residual = target - load(at(scores, 0), k, ROW_BYTES) - move * length
+        dual, slope = _respond(margin, target, residual, anchor, width)
+        values = values + cost * (
+            _earned(margin, residual, dual) - (dual - anchor) * (dual - anchor) * (width / 2)
+        )
+        slopes = slopes - cost * dual * move
+        bends = bends + cost * slope * move * move
+    sums[0] += total(values)
+    sums[1] += total(slopes)
+    sums[2] += total(bends)
+
+
+@native
+def advance(
+    margin: Margin, start: int, stop: int, anchors: Any, width: float, scores: Any, moves: Any,
+    length: float, duals: Any, curvatures: Any, bends: Any, sums: Any,
+) -> None:  # fmt: skip
+    """Move the scores, and update the duals and each row's curvature.
+
+    `moves` becomes the change in cost x dual, and `bends` the change in curvature. `sums` counts
+    the rows that have a curvature, and those whose curvature changed.
+    """
+    curved = bent = filled(scores, 0.0, ROW_BYTES)
+    for k in range(start * ROW_LANES, stop * ROW_LANES, ROW_LANES):
+        target, cost = (
+            load(at(margin.targets, 0), k, ROW_BYTES),
+            load(at(margin.costs, 0), k, ROW_BYTES),
+        )
+        score = load(at(scores, 0), k, ROW_BYTES) + load(at(moves, 0), k, ROW_BYTES) * length
+        dual, slope = _respond(
+            margin, target, target - score, load(at(anchors, 0), k, ROW_BYTES), width
+        )
+        bend = cost * slope - load(at(curvatures, 0), k, ROW_BYTES)
+        store(at(scores, 0), k, score)
+        store(at(moves, 0), k, cost * (dual - load(at(duals, 0), k, ROW_BYTES)))
+        store(at(duals, 0), k, dual)
+        store(at(curvatures, 0), k, cost * slope)
+        store(at(bends, 0), k, bend)
+        curved = curved + if_greater(cost * slope, 0.0, 1.0, 0.0)
+        bent = bent + if_greater(abs(bend), 0.0, 1.0, 0.0)
+    sums[0] += total(curved)
+    sums[1] += total(bent)
+
+
+@native
+def coordinate_steps(
+    X: Any, order: Any, margin: Margin, lengths: Any, bias: float, features: int, planes: Any,
+    duals: Any, slack: float, sums: Any,
+) -> None:  # fmt: skip
+    """Optimise the dual of each row in `order`. `bias` is the squared constant feature.
+
+    A row that would not move even if its score were off by `slack` gets a -1 in `order`.
+    sums[0] adds up the rows' gaps as they are met, and sums[1] is the largest move of a score.
+    """
+    plane, intercept, last = at(planes, 0), planes[0, features], len(order) - 1
+    for place in range(len(order)):
+        row, soon = order[place], order[min(place + _AHEAD, last)]
+        prefetch_row(X, soon, order[min(place + 2 * _AHEAD, last)])
+        prefetch(at(duals, 0), soon)
+        cost, old = margin.costs[row], filled(plane, duals[0, row], _ONE_LANE)
+        target = filled(plane, margin.targets[row], _ONE_LANE)
+        residual = target - (row_dot(X, row, plane) + intercept)
+        width = max(cost * (lengths[row] + bias), 1e-200)
+        sums[0] += cost * total(_loss(margin, target, residual) - _earned(margin, residual, old))
+        new = total(_respond(margin, target, residual, old, width)[0])
+        move = new - duals[0, row]
+        if move != 0:
+            duals[0, row] = new
+            add_row(X, row, cost * move, plane)
+            intercept += cost * move * bias
+            sums[1] = max(sums[1], abs(move) * (width + margin.softness))
+        elif (
+            total(_respond(margin, target, residual - slack, old, width)[0])
+            == new
+            == total(_respond(margin, target, residual + slack, old, width)[0])
+        ):
+            order[place] = -1
+    planes[0, features] = intercept

@@ -1,0 +1,26 @@
+"""What `verbose` prints."""
+
+import time
+
+_SECONDS_BETWEEN_LINES = 1.0
+
+
+class Reporter:
+    """Lines about one problem, at most one a second while it runs."""
+
+    def __init__(self, title: str, verbose: bool) -> None:
+        self.title, self._verbose = title, verbose
+        self._started = self._last_line = time.perf_counter()
+
+    @property
+    def due(self) -> bool:
+        return self._verbose and time.perf_counter() - self._last_line >= _SECONDS_BETWEEN_LINES
+
+    def show(self, figures: str, state: str = "running") -> None:
+        if self._verbose:
+            self._last_line = time.perf_counter()
+            seconds = self._last_line - self._started
+            # The newline is part of the text, so that lines from several threads stay whole.
+            print(
+                f"[fastml] {self.title}: {figures}, {seconds:.2f} s, {state}\n", end="", flush=True
+            )

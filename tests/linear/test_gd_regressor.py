@@ -1,0 +1,177 @@
+import re
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LinearRegression, SGDRegressor
+from sklearn.preprocessing import StandardScaler
+
+from bench import reference
+from fastml import GDRegressor
+from tests.support import real_data, wave
+
+UNFINISHED = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+FORMS = pytest.mark.parametrize("form", [np.asarray, sp.csr_array], ids=["dense", "sparse"])
+SHAPES = pytest.mark.parametrize("shape", [(200, 5), (40, 120)], ids=["narrow", "wide"])
+
+
+def plane(model):
+    return np.r_[model.coef_, model.intercept_]
+
+
+def test_ex1data1():
+    table = np.loadtxt(real_data("ex1data1.txt"), delimiter=",")
+    model = GDRegressor(learning_rate=0.01, max_iter=1500).fit(table[:, :1], table[:, 1])
+    assert_allclose(plane(model), [1.166362, -3.630291], atol=1e-6)
+    assert_allclose(model.cost_history_[[0, 1500]], [32.072734, 4.483388], atol=1e-6)
+    assert_allclose(
+        plane(GDRegressor().fit(table[:, :1], table[:, 1])), [1.193034, -3.895781], rtol=1e-3
+    )
+
+
+def test_ex1data2():
+    table = np.loadtxt(real_data("ex1data2.txt"), delimiter=",")
+    model = GDRegressor(standardize=True).fit(table[:, :2], table[:, 2])
+    assert model.predict([[1650, 3]]) == pytest.approx(293_081.46, rel=1e-6)
+
+
+@UNFINISHED
+@given(st.integers(1, 700), st.integers(1, 130), st.integers(1, 40), st.booleans(), st.booleans())
+def test_same_iterates_as_the_reference(rows, features, epochs, sparse, standardize):
+    X, y = wave(rows, features, rows)
+    X = np.where(X < 0, 0, X + 1)
+    scaler = StandardScaler(with_mean=standardize, with_std=standardize).fit(X)
+    w, b, costs = reference.gradient_descent(scaler.transform(X), y, 0.002, epochs)
+    model = GDRegressor(learning_rate=0.002, max_iter=epochs, tol=None, standardize=standardize)
+    model.fit(sp.csr_array(X) if sparse else X, y)
+    assert_allclose(model.predict(X), scaler.transform(X) @ w + b, atol=1e-11)
+    assert_allclose(model.cost_history_, costs, rtol=1e-9)
+
+
+def test_tiny_costs_keep_their_digits():
+    X, _ = wave(300)
+    y = X @ [1, 2, 3, 4] + 1e4
+    costs = reference.gradient_descent(X, y, 0.3, 60)[2]
+    model = GDRegressor(learning_rate=0.3, max_iter=60, tol=None).fit(X, y)
+    assert costs[-1] < 1e-15 * costs[0]
+    assert_allclose(model.cost_history_, costs, rtol=1e-4)
+
+
+@SHAPES
+def test_stops_at_the_first_change_under_tol(shape):
+    changes = -np.diff(GDRegressor(tol=1e-7).fit(*wave(*shape)).cost_history_)
+    assert changes[-1] < 1e-7 <= changes[:-1].min()
+
+
+@FORMS
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("batch_size", [None, 1, 32])
+@pytest.mark.parametrize("optimizer", ["gd", "momentum", "adam"])
+def test_every_optimizer_reaches_least_squares(optimizer, batch_size, fit_intercept, form):
+    X, y = wave(400)
+    X = (X + 1) * [1, 100, 1e-3, 1e4]
+    options = {"optimizer": optimizer, "batch_size": batch_size, "fit_intercept": fit_intercept}
+    model = GDRegressor(standardize=True, **options).fit(form(X), y)
+    expected = LinearRegression(fit_intercept=fit_intercept, tol=0).fit(X / X.std(axis=0), y)
+    assert_allclose(
+        model.predict(X), expected.predict(X / X.std(axis=0)), atol=0.02 if batch_size else 2e-3
+    )
+
+
+@FORMS
+def test_standardize_with_timestamps_and_constants(form):
+    X, y = wave(300)
+    shifted = np.c_[X * 100 + 1.7e9, np.full(300, 0.1), np.zeros(300)]
+    model = GDRegressor(standardize=True).fit(form(shifted), y)
+    assert_allclose(model.predict(shifted), LinearRegression().fit(X, y).predict(X), atol=1e-4)
+    assert not model.coef_[-2:].any()
+
+
+class Momentum:
+    velocity = 0
+
+    def step(self, params, gradient, learning_rate):
+        self.velocity = 0.9 * self.velocity - learning_rate * gradient
+        return params + self.velocity
+
+
+class Adam:
+    first = second = steps = 0
+
+    def step(self, params, gradient, learning_rate):
+        self.first, self.steps = 0.9 * self.first + 0.1 * gradient, self.steps + 1
+        self.second = 0.999 * self.second + 0.001 * gradient**2
+        size = np.sqrt(self.second / (1 - 0.999**self.steps)) + 1e-8
+        return params - learning_rate * self.first / (1 - 0.9**self.steps) / size
+
+
+@UNFINISHED
+@SHAPES
+@pytest.mark.parametrize("batch_size", [None, 7])
+@pytest.mark.parametrize("Own", [Momentum, Adam])
+def test_users_optimizer_matches_the_built_in_one(Own, batch_size, shape):
+    X, y = wave(*shape)
+    options, own = {"learning_rate": 0.003, "max_iter": 15, "batch_size": batch_size}, Own()
+    expected = GDRegressor(optimizer=Own.__name__.lower(), **options).fit(X, y)
+    assert_allclose(
+        GDRegressor(optimizer=own, **options).fit(X, y).cost_history_, expected.cost_history_
+    )
+    assert not vars(own)
+
+
+@UNFINISHED
+def test_stochastic_descent_scales_steps_as_scikit_learn_does():
+    (X, y), weights = wave(), np.linspace(0, 3, 90)
+    common = {"shuffle": False, "max_iter": 4, "tol": None}
+    ours = GDRegressor(batch_size=1, learning_rate=0.01, **common).fit(X, y, weights)
+    theirs = SGDRegressor(penalty=None, learning_rate="constant", **common).fit(
+        X, y, sample_weight=weights
+    )
+    assert_allclose(plane(ours), plane(theirs), atol=1e-12)
+
+
+@UNFINISHED
+@pytest.mark.parametrize("optimizer", ["gd", "momentum", "adam", Adam()])
+def test_partial_fit_is_one_more_epoch(optimizer):
+    X, y = wave()
+    streamed = GDRegressor(learning_rate=0.1, optimizer=optimizer, standardize=True)
+    for _ in range(5):
+        streamed.partial_fit(X, y)
+    whole = GDRegressor(**{**streamed.get_params(), "max_iter": 5}).fit(X, y)
+    assert_allclose(plane(streamed), plane(whole))
+    assert_allclose(streamed.cost_history_, whole.cost_history_)
+
+
+def test_a_stream_of_unscaled_batches_is_learned():
+    X, _ = wave(3000)
+    X = X * [1, 1e3, 1e-3, 5] + 100
+    y, model = X @ [1, 1e-3, 1e3, 1], GDRegressor(standardize=True)
+    for rows in np.array_split(np.arange(3000), [1, *range(30, 3000, 30)]):
+        model.partial_fit(X[rows], y[rows])
+    assert model.score(X, y) > 0.999
+
+
+@SHAPES
+@pytest.mark.parametrize("options", [{}, {"optimizer": "momentum"}, {"batch_size": 4}], ids=str)
+@pytest.mark.parametrize("rate", [6, 1e200])
+@UNFINISHED
+def test_divergence_names_a_rate_that_works(rate, options, shape):
+    X, y = wave(*shape)
+    with pytest.raises(ValueError, match="diverged") as error:
+        GDRegressor(learning_rate=rate, **options).fit(X, y)
+    advice = float(re.search(r"Use learning_rate=(\S+)", str(error.value))[1])
+    assert GDRegressor(learning_rate=advice, **options).fit(X, y).score(X, y) > 0.6
+
+
+@FORMS
+@SHAPES
+@pytest.mark.parametrize(("stretch", "offset", "unit"), [(1e4, 0, 1), (1, 1e6, 1), (1, 0, 1e-7)])
+def test_stopping_far_from_least_squares_warns(stretch, offset, unit, shape, form):
+    X, y = wave(*shape)
+    X[:, 1] = X[:, 1] * stretch + offset
+    with pytest.warns(ConvergenceWarning, match="far from the least-squares"):
+        GDRegressor(max_iter=200 if unit == 1 else 1).fit(form(X), y * unit)

@@ -1,0 +1,194 @@
+import warnings
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from sklearn import datasets, svm
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from bench import reference
+from fastml import SVC, SVR, LinearSVC, LinearSVR
+from tests.support import blobs, scores, text_like, wave
+
+MODELS = [
+    LinearSVC(), LinearSVC(loss="hinge"), LinearSVC(penalty="l1"),
+    LinearSVC(multi_class="crammer_singer"), LinearSVR(epsilon=0.1),
+    LinearSVR(loss="squared_epsilon_insensitive", epsilon=0.1),
+]  # fmt: skip
+EACH = pytest.mark.parametrize("model", MODELS, ids=str)
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+def peer(model, *data, **changes):
+    options = {**model.get_params(), "tol": 1e-10, "max_iter": 10**6, "random_state": 0, **changes}
+    for ours_alone in ("n_jobs", "warm_start", "penalize_intercept"):
+        del options[ours_alone]
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return getattr(svm, type(model).__name__)(**options).fit(*data)
+
+
+def objective(model, X, y):
+    """The primal objective, for a penalised intercept and no weights."""
+    weights = np.c_[np.atleast_2d(model.coef_), model.intercept_]
+    values, power = X @ weights[:, :-1].T + weights[:, -1], 1 + ("squared" in model.loss)
+    penalty = (
+        np.abs(weights).sum() if getattr(model, "penalty", "") == "l1" else (weights**2).sum() / 2
+    )
+    if not hasattr(model, "classes_"):
+        return (
+            penalty
+            + model.C * (np.maximum(abs(y - values[:, 0]) - model.epsilon, 0) ** power).sum()
+        )
+    own = y[:, None] == model.classes_[-len(weights) :]
+    if model.multi_class == "crammer_singer":
+        return penalty + model.C * ((values + ~own).max(axis=1) - values[own]).sum()
+    return penalty + model.C * (np.maximum(1 - (2 * own - 1) * values, 0) ** power).sum()
+
+
+@given(
+    st.sampled_from(MODELS), st.integers(2, 4), st.sampled_from([3, 12, 600]), st.booleans(),
+    st.sampled_from([0.03, 1]), st.sampled_from([None, 0.5, 3]), st.integers(0, 99),
+)  # fmt: skip
+def test_same_model_as_liblinear(model, classes, features, sparse, C, scaling, seed):
+    X, y = blobs(70, classes, features, seed=seed)
+    X[np.abs(X) < 0.3] = 0
+    data = sp.csr_array(X) if sparse else X, y, np.random.default_rng(seed).uniform(0.5, 2, 70)
+    model = clone(model).set_params(
+        C=C, tol=1e-10, fit_intercept=bool(scaling), intercept_scaling=scaling or 1
+    )
+    if isinstance(model, LinearSVC):
+        model.set_params(class_weight=[None, "balanced", {1: 3}][seed % 3])
+    theirs = peer(model, *data, max_iter=20_000)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The penalty on the intercept")
+        model.fit(*data)
+    assert (model.coef_.shape, np.shape(model.intercept_)) == (
+        theirs.coef_.shape,
+        np.shape(theirs.intercept_),
+    )
+    assert_allclose(scores(model, X), scores(theirs, X), atol=2e-3)
+
+
+@pytest.mark.parametrize("squared", [False, True])
+def test_same_model_as_the_reference(squared):
+    X, y = blobs(60)
+    ours = LinearSVC(loss="squared_" * squared + "hinge").fit(X, y)
+    expected = reference.linear_svc(X, 2.0 * y - 1, squared=squared, tol=1e-6)
+    assert_allclose(np.r_[ours.coef_[0], ours.intercept_], np.r_[expected], atol=1e-4)
+    X, y = wave(40, seed=1)
+    ours = LinearSVR(loss="squared_" * squared + "epsilon_insensitive", epsilon=0.2).fit(X, y)
+    expected = reference.linear_svr(X, y, epsilon=0.2, squared=squared, tol=1e-6)
+    assert_allclose(np.r_[ours.coef_, ours.intercept_], np.r_[expected], atol=1e-4)
+
+
+@EACH
+@pytest.mark.parametrize(
+    "data", [blobs(40_000, 3), text_like(2500, 6000, 50)], ids=["tall", "text"]
+)
+def test_objective_is_within_tol_on_larger_data(model, data):
+    X, y = data[0], data[1] + (np.arange(len(data[1])) % 9 == 0) * (2 - data[1])
+    model = clone(model).set_params(C=0.3).fit(X, y)
+    assert objective(model, X, y) <= (1 + 1e-4) * objective(
+        peer(model, X, y, tol=1e-5, max_iter=1500), X, y
+    )
+
+
+@EACH
+@pytest.mark.parametrize(("rows", "features"), [(300, 8), (45, 700)])
+def test_converges_on_columns_of_very_different_scale(model, rows, features):
+    X, y = blobs(rows, 3, features)
+    X *= np.geomspace(1, 1000, features)
+    model = clone(model).fit(X, y)
+    theirs = peer(model, X, y, max_iter=300, tol=0.1)
+    assert objective(model, X, y) <= (1 + 1e-4) * objective(theirs, X, y)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [blobs(300), blobs(80, features=700), text_like(2100, 2500, 20)],
+    ids=["narrow", "few rows", "large"],
+)
+def test_free_intercept_solves_the_textbook_problem(data):
+    X, y = data
+    pairs = [
+        (LinearSVC(loss="hinge"), SVC(kernel="linear", tol=1e-9)),
+        (LinearSVR(epsilon=0.1), SVR(kernel="linear", tol=1e-9)),
+    ]
+    for ours, textbook in pairs:
+        ours.set_params(penalize_intercept=False, tol=1e-8).fit(X, y + 50)
+        assert_allclose(scores(ours, X), scores(textbook.fit(X, y + 50), X), atol=1e-4)
+
+
+@EACH
+def test_free_intercept_follows_shifted_columns(model):
+    X, y = blobs(200, 3)
+    model = clone(model).set_params(penalize_intercept=False)
+    expected = model.fit(X, y).coef_
+    assert_allclose(model.fit(X + 1e7, y).coef_, expected, atol=1e-4)
+
+
+@EACH
+def test_spoiling_intercept_gets_a_warning(model):
+    X, y = blobs(200, gap=3)
+    with pytest.warns(UserWarning, match="penalty on the intercept"):
+        clone(model).fit(X[:, :1] + 1000, y)
+
+
+def test_shifted_target_gets_a_warning_and_a_remedy():
+    X, _ = blobs(100)
+    y = X @ [1, -2, 0.5, 0] + 1000
+    with pytest.warns(UserWarning, match="penalize_intercept=False"):
+        LinearSVR().fit(X, y)
+    assert LinearSVR(penalize_intercept=False).fit(X, y).score(X, y) > 0.9999
+
+
+def test_iris_petals():
+    iris = datasets.load_iris()
+    model = make_pipeline(StandardScaler(), LinearSVC(C=1, loss="hinge"))
+    assert model.fit(iris.data[:, 2:], iris.target == 2).predict([[5.5, 1.7]]).tolist() == [True]
+
+
+@EACH
+@pytest.mark.parametrize("features", [4, 700])
+def test_warm_start_saves_work_and_changes_nothing(model, features):
+    X, y = blobs(200, 3, features)
+    model = clone(model).set_params(warm_start=True, tol=1e-7)
+    cold = model.fit(X, y).n_iter_
+    assert model.fit(X, y).n_iter_ < cold
+    for C, rows, labels in (3, slice(None), y), (3, slice(None), y[::-1]), (0.5, slice(150), y):
+        model.set_params(C=C).fit(X[rows], labels[rows])
+        fresh = clone(model).fit(X[rows], labels[rows])
+        assert objective(model, X[rows], labels[rows]) == pytest.approx(
+            objective(fresh, X[rows], labels[rows]), rel=2e-7
+        )
+
+
+@EACH
+@pytest.mark.parametrize("features", [4, 700])
+@pytest.mark.parametrize("max_iter", [0, 1, 3])
+def test_max_iter_warns_and_leaves_a_usable_model(model, features, max_iter):
+    X, y = blobs(200, 3, features)
+    with pytest.warns(ConvergenceWarning, match=f"max_iter={max_iter}.*gap"):
+        model = clone(model).set_params(max_iter=max_iter, tol=1e-12).fit(X, y)
+    assert model.n_iter_ == max_iter
+    assert np.isfinite(scores(model, X)).all()
+
+
+def test_class_without_sample_weight_is_removed():
+    X, y = blobs(classes=3)
+    model = LinearSVC().fit(X, y, y != 0)
+    assert model.classes_.tolist() == [1, 2]
+    assert_allclose(model.coef_, LinearSVC().fit(X[y != 0], y[y != 0]).coef_, atol=1e-7)
+
+
+def test_l1_penalty_gives_exact_zeros_and_needs_the_squared_hinge():
+    X, y = blobs(200, features=30, gap=3)
+    assert np.flatnonzero(LinearSVC(penalty="l1", C=0.01).fit(X, y).coef_).tolist() == [0, 1]
+    with pytest.raises(ValueError, match="not supported"):
+        LinearSVC(penalty="l1", loss="hinge").fit(X, y)
