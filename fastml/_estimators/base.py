@@ -73,7 +73,7 @@ class KernelMachine(Estimator, metaclass=ABCMeta):
                 bool(self.verbose),
             )
             with Team(self.n_jobs) as team:
-                solutions = self._fit(X, rows, y[rows], weights[rows], settings, team)
+                solutions = self._fit(X, rows, y, weights[rows], settings, team)
         self.shape_fit_ = getattr(X, "shape", (len(y),))
         self.fit_status_ = int(any(s.outcome is not Outcome.CONVERGED for s in solutions))
         self._warn_unless_converged(solutions, self.max_iter, self.tol)
@@ -83,7 +83,7 @@ class KernelMachine(Estimator, metaclass=ABCMeta):
     def _fit(
         self, X: Any, rows: Array, y: Array, weights: Array, settings: Settings, team: Team
     ) -> Sequence[Solution]:
-        """Solve and `_store`. `y` and `weights` belong to `rows`, those of X that have weight."""
+        """Solve and `_store`. `weights` belong to `rows`, those of X and y that have any."""
 
     def _store(
         self, X: Any, rows: Array, kernel: KernelMatrix, solutions: Sequence[Solution],

@@ -12,7 +12,7 @@ from fastml._arrays import Array
 from fastml._estimators import parameters as rules
 from fastml._estimators.linear_base import LinearModel, appended, stacked_planes
 from fastml._estimators.validation import as_numbers, as_targets, as_weights
-from fastml._linear.descent import KINDS, Descent, Plan, is_far_from_minimum
+from fastml._linear.descent import KINDS, Descent, Plan, Stream, is_far_from_minimum
 from fastml._linear.least_squares import LeastSquares, Spread, raw_coordinates
 from fastml._native.descent import EXTERNAL, Optimiser
 from fastml._outcome import Outcome
@@ -109,9 +109,7 @@ class GDRegressor(RegressorMixin, LinearModel):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Descend from zero. Warns if it stops far from the least-squares answer."""
         with self._fitting(), Team(self.n_jobs) as team:
-            problem, theta, outcome = self._descend(
-                X, y, sample_weight, self.max_iter, team, afresh=True
-            )
+            problem, theta, outcome = self._descend(X, y, sample_weight, team, streaming=False)
             far = is_far_from_minimum(problem, theta, float(self.cost_history_[-1]))
         if far:
             first = "another learning_rate" if self.standardize else "standardize=True"
@@ -129,7 +127,7 @@ class GDRegressor(RegressorMixin, LinearModel):
         """One epoch on these rows, going on from the weights and optimizer as they are."""
         first = not hasattr(self, "coef_")
         with self._fitting(afresh=first), Team(self.n_jobs) as team:
-            self._descend(X, y, sample_weight, 1, team, afresh=first)
+            self._descend(X, y, sample_weight, team, streaming=True)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -137,15 +135,16 @@ class GDRegressor(RegressorMixin, LinearModel):
         return self._scores(X).ravel()
 
     def _descend(
-        self, X: Any, y: Any, sample_weight: Any, epochs: int, team: Team, *, afresh: bool
+        self, X: Any, y: Any, sample_weight: Any, team: Team, *, streaming: bool
     ) -> tuple[LeastSquares, Array, Outcome]:
+        afresh = not (streaming and hasattr(self, "coef_"))
         design = self._read_design(X, team, afresh=afresh)
         y, weights = (
             as_numbers(self, as_targets(self, y, design.rows)),
             as_weights(sample_weight, design.rows),
         )
         # What the next partial_fit needs, as plain data; it is pickled.
-        state: dict[str, Any] = {"epochs": 0} if afresh else copy.deepcopy(self._state)
+        state: dict[str, Any] = {"stream": {}} if afresh else copy.deepcopy(self._state)
         coordinates = raw_coordinates(design.features, self.fit_intercept)
         if self.standardize:
             spread = Spread.of(design, weights)
@@ -163,17 +162,17 @@ class GDRegressor(RegressorMixin, LinearModel):
 
         rate = None if isinstance(self.learning_rate, str) else float(self.learning_rate)
         batch = None if self.batch_size is None else int(self.batch_size)
+        stream = Stream(**state["stream"])
         plan = Plan(
             rate,
-            int(epochs),
+            1 if streaming else int(self.max_iter),
             None if self.tol is None else float(self.tol),
             batch,
             bool(self.shuffle),
-            self._seed() + (state["epochs"] << 31),
+            self._seed() + (stream.calls << 31),
+            stream if streaming else None,
         )
         descent = Descent(problem, plan, theta, *self._optimiser(state, len(theta)))
-        if rate is None and not afresh:  # one gentle batch must not undo what others have shown
-            descent.rate = min(descent.rate, state["rate"])
         self.learning_rate_ = descent.rate
         history, outcome = descent.run(Reporter("regression", bool(self.verbose)))
 
@@ -182,8 +181,7 @@ class GDRegressor(RegressorMixin, LinearModel):
         self.cost_history_: Array = history if afresh else appended(self.cost_history_, history[1:])
         self._state: dict[str, Any] = {
             **state,
-            "epochs": state["epochs"] + self.n_iter_,
-            "rate": descent.rate or np.inf,
+            "stream": {**vars(stream), "calls": stream.calls + 1},
         }
         return problem, theta, outcome
 

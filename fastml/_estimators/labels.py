@@ -43,8 +43,8 @@ def require_two_classes(count: int | np.integer[Any]) -> None:
         )
 
 
-def class_weights(choice: Any, classes: Array, totals: Array) -> Array:
-    """One weight per class, given each class's total sample weight."""
+def class_weights(choice: Any, classes: Array, totals: Array, y: Array) -> Array:
+    """One weight per class, given their total sample weights. `y` may hold further labels."""
     if isinstance(choice, str):
         return totals.sum() / (len(classes) * totals)
     given, names = choice or {}, classes.tolist()
@@ -55,9 +55,12 @@ def class_weights(choice: Any, classes: Array, totals: Array) -> Array:
             )
     # A class may be missing from one fold, but a stray key beside a missing one is a slip.
     unweighted, stray = [name for name in names if name not in given], given.keys() - set(names)
-    if unweighted and stray:
+    if unweighted and stray and (stray := stray - set(np.unique(y).tolist())):
         raise ValueError(
             f"The classes, {unweighted}, are not in class_weight, which instead has "
             f"{sorted(stray, key=repr)}."
         )
-    return np.array([given.get(name, 1.0) for name in names], np.float64)
+    weights = np.array([given.get(name, 1.0) for name in names], np.float64)
+    if not weights.any():
+        raise ValueError("Every class_weight is zero; at least one must be positive.")
+    return weights

@@ -109,15 +109,15 @@ def stacked_planes(coef: Any, intercept: Any, outputs: int, features: int) -> Ar
 
 def appended(history: Array, values: Array) -> Array:
     """`history` and then `values`, in spare room if there is any, so that streams stay linear."""
-    space, size = history.base, len(history) + len(values)
-    if (
-        not isinstance(space, np.ndarray)
-        or space.shape < (size,)
-        or space.dtype != history.dtype
-        or not space.flags.owndata
-        or space.ctypes.data != history.ctypes.data
+    space, used, size = history.base, len(history), len(history) + len(values)
+    # Spare room holds -1, which no cost or count is; a copy of the model may have taken it.
+    if not (
+        isinstance(space, np.ndarray)
+        and space.ndim == 1
+        and len(space) >= size
+        and space[used] == -1
     ):
-        space = np.empty(2 * size, history.dtype)
-        space[: len(history)] = history
-    space[len(history) : size] = values
+        space = np.full(2 * size, -1, history.dtype)
+        space[:used] = history
+    space[used:size] = values
     return space[:size]

@@ -114,7 +114,7 @@ class LinearSVC(LinearClassifier, LinearMachine):
         if not kept.all():  # the rows of the classes that go have no cost, so any label will do
             labels = np.maximum(np.cumsum(kept) - 1, 0)[labels]
         self.classes_, totals = classes[kept], totals[kept]
-        by_class = class_weights(self.class_weight, self.classes_, totals)
+        by_class = class_weights(self.class_weight, self.classes_, totals, classes)
         costs, totals = weighted_bounds(float(self.C), weights), totals * float(self.C)
 
         count = len(self.classes_)
@@ -164,8 +164,6 @@ class LinearSVC(LinearClassifier, LinearMachine):
             )
 
         ours, theirs = totals[own] * factors[own], (totals * factors)[signs < 0].sum()
-        if ours + theirs == 0:
-            raise ValueError("Every class_weight is zero; at least one must be positive.")
         featureless = 4 * ours * (theirs / (ours + theirs)) if squared else 2 * min(ours, theirs)
         return self._task(
             f"class {self.classes_.tolist()[own]!r}", loss, featureless, l1=self.penalty == "l1"

@@ -68,7 +68,7 @@ class LinearMachine(LinearModel, metaclass=ABCMeta):
 
     def _task(
         self, title: str, loss: Callable[[Design, slice, float], Loss], featureless_loss: float,
-        target_scale: float = 1.0, l1: bool = False,
+        target: tuple[float, float] = (0.0, 1.0), l1: bool = False,
     ) -> Task:  # fmt: skip
         scaling = float(self.intercept_scaling) if self.penalize_intercept else math.inf
         penalty = Penalty(l1, scaling if self.fit_intercept else None)
@@ -78,7 +78,7 @@ class LinearMachine(LinearModel, metaclass=ABCMeta):
             title,
             loss,
             featureless_loss,
-            target_scale,
+            *target,
             penalty,
             float(self.tol),
             int(self.max_iter),

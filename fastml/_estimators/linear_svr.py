@@ -81,8 +81,9 @@ class LinearSVR(RegressorMixin, LinearMachine):
     def _fit(self, design: Design, y: Array, weights: Array) -> Sequence[Result]:
         y, costs = as_numbers(self, y), weighted_bounds(float(self.C), weights)
         shares, epsilon = weights / weights.sum(), float(self.epsilon)
-        require_squarable(mean_square := dot(shares * y, y))
-        squared, mean = self.loss == "squared_epsilon_insensitive", dot(shares, y)
+        require_squarable(dot(shares * y, y))
+        first = float(y[weights.argmax()])  # so that a constant target's mean is exact
+        squared, mean = self.loss == "squared_epsilon_insensitive", first + dot(shares, y - first)
         # Only a free intercept would see an offset, and without it the targets keep their digits.
         offset = mean if self.fit_intercept and not self.penalize_intercept else 0.0
 
@@ -97,7 +98,9 @@ class LinearSVR(RegressorMixin, LinearMachine):
             )
 
         featureless = dot(costs, np.maximum(np.abs(y - mean) - epsilon, 0) ** (1 + squared))
-        task = self._task("regression", loss, featureless, math.sqrt(mean_square))
+        task = self._task(
+            "regression", loss, featureless, (mean, math.sqrt(dot(shares, np.square(y - mean))))
+        )
         if (start := self._last_planes(1)) is not None:
             start[:, -1] -= offset
         planes, results = self._solve(design, [task], start)

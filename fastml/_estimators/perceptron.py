@@ -149,7 +149,7 @@ class Perceptron(LinearClassifier):
             design = self._read_design(X, team)
             self.classes_, labels = encode_labels(as_targets(self, y, design.rows))
             weights = as_weights(sample_weight, design.rows)
-            require_two_classes(np.count_nonzero(np.bincount(labels, weights)))
+            require_two_classes(len(self.classes_))
             if self.warm_start and hasattr(self, "coef_"):
                 coef_init = self.coef_ if coef_init is None else coef_init
                 intercept_init = self.intercept_ if intercept_init is None else intercept_init
@@ -215,7 +215,9 @@ class Perceptron(LinearClassifier):
         self, design: Design, labels: Array, weights: Array, start: Array, epochs: int
     ) -> list[Training]:
         schedule, binary = self._schedule(epochs), len(self.classes_) == 2
-        by_class = class_weights(self.class_weight, self.classes_, np.bincount(labels))
+        by_class = class_weights(
+            self.class_weight, self.classes_, np.bincount(labels), self.classes_
+        )
         validation = self._validation(labels, weights) if self.early_stopping else None
         seed, results = self._seed() + (int(self.t_) << 31), {}
 

@@ -161,8 +161,8 @@ class SVC(ClassifierMixin, KernelMachine):
     def _fit(
         self, X: Any, rows: Array, y: Array, weights: Array, settings: Settings, team: Team
     ) -> Sequence[Solution]:
-        classes, labels = encode_labels(y)
-        by_class = class_weights(self.class_weight, classes, np.bincount(labels, weights))
+        classes, labels = encode_labels(y[rows])
+        by_class = class_weights(self.class_weight, classes, np.bincount(labels, weights), y)
         kept = by_class > 0
         require_two_classes(np.count_nonzero(kept))
         bounds = weighted_bounds(float(self.C), weights * by_class[labels])

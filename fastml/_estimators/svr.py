@@ -82,7 +82,7 @@ class SVR(RegressorMixin, KernelMachine):
     def _fit(
         self, X: Any, rows: Array, y: Array, weights: Array, settings: Settings, team: Team
     ) -> Sequence[Solution]:
-        y = as_numbers(self, y)
+        y = as_numbers(self, y)[rows]
         bounds = weighted_bounds(float(self.C), weights)
         kernel = self._choice.training_matrix(X, rows, weights)
         solution = solve_regression(kernel, y, bounds, float(self.epsilon), settings, team)

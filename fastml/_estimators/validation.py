@@ -15,11 +15,23 @@ from fastml._estimators.sparse_input import checked_csr
 _SUMMABLE = 1e300  # bounds on variables; adding up larger ones could overflow
 
 
+def _refuse_hidden_gaps(values: Any, name: str) -> None:
+    """Missing values that a conversion to float would turn into numbers."""
+    types = (
+        getattr(values, "dtypes", None)
+        if hasattr(values, "columns")
+        else [getattr(values, "dtype", None)]
+    )
+    has_times = any(
+        getattr(dtype, "kind", "") in ("m", "M") for dtype in (types if types is not None else ())
+    )
+    masked = isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values)
+    if masked or (has_times and np.asarray(values != values).any()):
+        raise ValueError(f"Input {name} has missing values: masked, NaT or NaN. Fill them first.")
+
+
 def _as_table(X: Any, check: Callable[..., Any], keep_float32: bool) -> Matrix:
-    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
-        raise ValueError(
-            "Input contains masked values, which are missing like NaN. Fill them first."
-        )
+    _refuse_hidden_gaps(X, "X")
     was_sparse, dtype = sp.issparse(X), [np.float64, np.float32] if keep_float32 else np.float64
     X = check(
         checked_csr(X, keep_float32) if was_sparse else X,
@@ -68,6 +80,7 @@ def as_targets(estimator: Any, y: Any, rows: int) -> Array:
             f"{type(estimator).__name__} requires y to be passed, but the target y is None."
         )
     if type(y) is not np.ndarray or y.ndim != 1 or y.dtype.kind not in "biu":
+        _refuse_hidden_gaps(y, "y")
         y = column_or_1d(y, warn=True)
         assert_all_finite(y, input_name="y")
     if len(y) != rows:
@@ -88,6 +101,7 @@ def as_numbers(estimator: Any, y: Array) -> Array:
 def as_weights(sample_weight: Any, rows: int) -> Array:
     if sample_weight is None:
         return np.ones(rows)
+    _refuse_hidden_gaps(sample_weight, "sample_weight")
     if np.isscalar(sample_weight):
         sample_weight = np.full(rows, sample_weight)
     weights = check_array(

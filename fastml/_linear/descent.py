@@ -16,9 +16,20 @@ from fastml._progress import Reporter
 KINDS = {"gd": loop.PLAIN, "momentum": loop.MOMENTUM, "adam": loop.ADAM}
 _ADAM_STEP = 0.1  # of the distance that the steepest direction may need
 _BLOW_UP = 1e6  # times the starting cost; momentum and noise overshoot by less
-_EPOCHS_BEFORE_HALVING = 3
+_NOISE = 1e-7  # of the starting cost; timestamps as features leave about this much
+_ADAM_CALLS = 10  # in a stream, its rate falls as the root of the calls after about this many
+_IDLE_EPOCHS, _IDLE_STEPS = 3, 100  # before halving the rate; momentum swings for dozens of steps
 _CYCLES_PER_CALL = 1 << 24
 _CANCELLED = 1e-6  # of the starting cost; below it, the cost is measured rather than summed
+
+
+@dataclass
+class Stream:
+    """What earlier calls to `partial_fit` have met: the highest cost at zero, and curvature."""
+
+    calls: int = 0
+    cost_at_zero: float = 0.0
+    curvature: float = 0.0
 
 
 @dataclass
@@ -29,6 +40,7 @@ class Plan:
     batch: int | None
     shuffle: bool
     seed: int
+    stream: Stream | None
 
 
 class Descent:
@@ -53,35 +65,47 @@ class Descent:
             self._cost, self._gradient = problem.cost_at_zero, -problem.quadratic[1]
         else:
             self._cost, self._gradient = problem.cost_and_gradient(theta)
-        self._previous = theta.copy()
+        self._previous, self._scale = theta.copy(), problem.cost_at_zero
+        if plan.stream is not None:
+            self._scale = plan.stream.cost_at_zero = max(self._scale, plan.stream.cost_at_zero)
         self.rate = self.safe_rate() if plan.rate is None else plan.rate
 
     def safe_rate(self) -> float:
-        problem, batch, kind = self._problem, self._plan.batch, self._optimiser.kind
-        if kind == loop.ADAM:  # its rate is a distance
-            return _ADAM_STEP * math.sqrt(2 * problem.cost_at_zero / problem.curvature)
-        if batch is None:
-            return 1 / problem.curvature
-        return (1 - loop.INERTIA if kind == loop.MOMENTUM else 1) / problem.batch_curvature(batch)
+        problem, batch, stream = self._problem, self._plan.batch, self._plan.stream
+        curvature = (
+            problem.curvature
+            if batch is None or self._optimiser.kind == loop.ADAM
+            else problem.batch_curvature(batch)
+        )
+        if stream is not None:  # one gentle call must not undo what others have shown
+            curvature = stream.curvature = max(stream.curvature, curvature)
+        if self._optimiser.kind == loop.ADAM:  # its rate is a distance
+            calls = 0 if stream is None else stream.calls
+            return _ADAM_STEP * math.sqrt(2 * self._scale / curvature / (1 + calls / _ADAM_CALLS))
+        noisy = batch is not None or stream is not None
+        return (
+            1 - loop.INERTIA if noisy and self._optimiser.kind == loop.MOMENTUM else 1
+        ) / curvature
 
     def run(self, reporter: Reporter) -> tuple[Array, Outcome]:
         """Returns the cost before the first epoch and after each."""
         plan, start = self._plan, self._cost
         costs, changes, epochs, outcome = [np.array([start])], [], 0, Outcome.MAX_ITER
         best, idle = start, 0
+        batches = 1 if plan.batch is None else self._problem.design.rows / plan.batch
         while epochs < plan.max_iter and outcome is Outcome.MAX_ITER:
             self._problem.design.team.checkpoint()
             new_costs, new_changes = self._advance(plan.max_iter - epochs)
             costs.append(new_costs)
             changes.append(new_changes)
+            self._require_stable(start, new_costs, new_changes, epochs)
             self._cost, epochs = float(new_costs[-1]), epochs + len(new_costs)
-            self._require_stable(start, float(new_changes[-1]), epochs)
             if plan.tol is not None and abs(new_changes[-1]) < plan.tol:
                 outcome = Outcome.CONVERGED
-            if plan.batch is not None and plan.rate is None:  # noise sets a floor for each rate
+            if batches > 1 and plan.rate is None:  # noise sets a floor for each rate
                 idle, best = (0 if self._cost < best else idle + 1), min(best, self._cost)
-                if idle == _EPOCHS_BEFORE_HALVING:
-                    self.rate, idle = self.rate / 2, 0
+                if idle >= _IDLE_EPOCHS and idle * batches >= _IDLE_STEPS:
+                    self.rate, idle, best = self.rate / 2, 0, self._cost
             if reporter.due:
                 reporter.show(f"epoch {epochs:,}, cost {self._cost:.6g}")
 
@@ -164,17 +188,21 @@ class Descent:
             if self._external is not None:
                 self._step()
 
-    def _require_stable(self, start: float, change: float, epochs: int) -> None:
-        kind, scale = self._optimiser.kind, max(start, self._problem.cost_at_zero)
-        # Plain batch descent lowers the cost in every epoch, or else diverges.
-        rising = kind == loop.PLAIN and self._plan.batch is None and change > 1e-12 * scale
-        # Adam's steps are bounded, and nothing is known of a user's.
-        blown_up = kind in (loop.PLAIN, loop.MOMENTUM) and self._cost > _BLOW_UP * scale > 0
-        if rising or blown_up or not math.isfinite(self._cost):
+    def _require_stable(
+        self, start: float, costs: Array, changes: Array, epochs_before: int
+    ) -> None:
+        kind, plan = self._optimiser.kind, self._plan
+        diverged = ~np.isfinite(costs)
+        if kind in (loop.PLAIN, loop.MOMENTUM):  # Adam's steps are bounded, and a user's unknown
+            diverged |= (costs > _BLOW_UP * self._scale) & (costs > start)
+        if kind == loop.PLAIN and plan.batch is None and plan.stream is None:
+            diverged |= changes > _NOISE * self._scale  # a stable rate lowers the cost every time
+        if diverged.any():
+            advice = min(self.safe_rate(), self.rate / 2)
             raise ValueError(
-                f"Gradient descent diverged by epoch {epochs:,} at learning_rate={self.rate:.3g}. "
-                f'Use learning_rate={self.safe_rate():.3g} or "auto"; standardize=True allows '
-                "larger steps on unscaled columns."
+                f"Gradient descent diverged in epoch {epochs_before + 1 + diverged.argmax():,} at "
+                f"learning_rate={self.rate:.3g}. Use learning_rate={advice:.3g} or less. On "
+                "unscaled columns, standardize=True allows larger steps."
             )
 
 

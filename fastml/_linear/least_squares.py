@@ -42,9 +42,9 @@ class Spread:
         """Columns get unit deviation. With an intercept they are centred, and constants vanish."""
         deviations = np.sqrt(self.variances)
         varies = deviations > 1e-14 * np.abs(self.means)
-        scales = np.divide(
-            1, deviations, out=np.full(len(varies), float(not fit_intercept)), where=varies
-        )
+        # Without an intercept, a constant column plays its part.
+        sizes = np.where(varies, deviations, 0.0 if fit_intercept else np.abs(self.means))
+        scales = np.divide(1, sizes, out=np.zeros(len(sizes)), where=sizes > 0)
         return Coordinates(self.means * fit_intercept, scales, float(fit_intercept))
 
 

@@ -32,6 +32,7 @@ class Loss(ABC):
         # A free intercept absorbs the columns' means. Left in, they would make a valley so flat
         # that neither the Hessian nor the gap could see it.
         self.centre: Array | None = None
+        self.unit = 1.0  # a typical score
 
     def centred(self, gradient: Array) -> Array:
         """A gradient as it would be for centred columns."""
@@ -52,7 +53,7 @@ class Loss(ABC):
             return 0.0
         return dot(
             np.abs(gradient[:, -1]),
-            1 + np.abs(np.einsum("ij,j->i", planes, np.append(self.centre, 1))),
+            self.unit + np.abs(np.einsum("ij,j->i", planes, np.append(self.centre, 1))),
         )
 
     def _padded(self, values: Array) -> Array:

@@ -10,6 +10,7 @@ from fastml._arrays import Array
 from fastml._linear.coordinate import solve_by_coordinates
 from fastml._linear.design import Design
 from fastml._linear.lasso import solve_lasso
+from fastml._linear.least_squares import Spread
 from fastml._linear.losses import Loss, MarginLoss
 from fastml._linear.newton import solve_by_newton
 from fastml._linear.objective import Account, Penalty
@@ -20,7 +21,7 @@ _NARROW = 512  # weights; beyond, a Hessian costs more than many passes of coord
 _THINNING = 16
 _THINNED_ROWS = 2000  # the fewest worth solving first, and no fewer than 30 per weight
 _ROUGH_TOL, _ROUGH_ITERATIONS = 1e-2, 50
-_SPOILED = 0.1  # of the loss without features
+_SPOILED = 0.05  # of the loss without features
 
 
 @dataclass
@@ -30,7 +31,8 @@ class Task:
     title: str
     loss: Callable[[Design, slice, float], Loss]
     featureless_loss: float  # of a good constant model
-    target_scale: float
+    target_mean: float  # 0 for classes: a penalty that evens out their shares spoils nothing
+    target_spread: float
     penalty: Penalty
     tol: float
     max_iter: int
@@ -83,7 +85,7 @@ def _minimise(design: Design, task: Task, rows: slice, factor: float) -> tuple[L
             1
         ].planes
     if task.penalty.free_intercept:
-        loss.centre = design.sample_mean(loss.costs[: design.rows])
+        loss.centre, loss.unit = design.sample_mean(loss.costs[: design.rows]), task.target_spread
     if task.duals is not None:
         loss.adopt(task.duals)
 
@@ -111,14 +113,10 @@ def _intercept_spoils(
         return False
     # By convexity the gain is at most the penalty's pull on the intercept times the way that the
     # intercept would go, which is long only if the target or some column is far from zero.
-    sample = design.sample(costs[: design.rows])
-    means = np.asarray(sample.mean(axis=0)).ravel()
-    squares = np.asarray(
-        (sample.multiply(sample) if design.sparse else sample * sample).mean(axis=0)
-    ).ravel()
-    deviations = np.sqrt(np.maximum(squares - means * means, 1e-30 * squares))
-    far = np.abs(means) > deviations
-    way = 3 * task.target_scale * (1 + float(np.abs(means[far] / deviations[far]).sum()))
+    sample = Design(design.sample(costs[: design.rows]), design.team)
+    shift, scales, _ = Spread.of(sample, np.ones(sample.rows)).coordinates(fit_intercept=True)
+    offsets = np.abs(shift * scales)  # in deviations
+    way = abs(task.target_mean) + 3 * task.target_spread * offsets[offsets > 1].sum()
     strength = penalty.strengths(0)[0]
     pull = strength * (len(planes) if penalty.l1 else float(np.abs(planes[:, -1]).sum()))
     if pull * way <= threshold:

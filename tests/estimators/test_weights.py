@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
-from fastml import SVC, SVR, gram
+from fastml import SVC, SVR, LinearSVC, gram
 from tests.support import blobs, scores
 
 
@@ -58,3 +58,12 @@ def test_class_weights_multiply_sample_weights():
     by_row = SVC(gamma=0.2).fit(X, y, 2 + 4 * y)
     assert_array_equal(by_class.class_weight_, [1, 3])
     assert_allclose(by_class.decision_function(X), by_row.decision_function(X))
+
+
+@pytest.mark.parametrize("Model", [SVC, LinearSVC])
+def test_class_weight_may_name_a_class_without_sample_weight(Model):
+    X, y = blobs(classes=3)
+    expected = Model(class_weight={1: 3}).fit(X, y, y > 0).decision_function(X)
+    assert_allclose(
+        Model(class_weight={0: 2, 1: 3}).fit(X, y, y > 0).decision_function(X), expected
+    )

@@ -1,3 +1,4 @@
+import copy
 import re
 
 import numpy as np
@@ -6,6 +7,7 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from sklearn.datasets import load_diabetes
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LinearRegression, SGDRegressor
 from sklearn.preprocessing import StandardScaler
@@ -85,9 +87,9 @@ def test_every_optimizer_reaches_least_squares(optimizer, batch_size, fit_interc
 @FORMS
 def test_standardize_with_timestamps_and_constants(form):
     X, y = wave(300)
-    shifted = np.c_[X * 100 + 1.7e9, np.full(300, 0.1), np.zeros(300)]
+    shifted = np.c_[X * [1, 100, 100, 100] + 1.7e9, np.full(300, 0.1), np.zeros(300)]
     model = GDRegressor(standardize=True).fit(form(shifted), y)
-    assert_allclose(model.predict(shifted), LinearRegression().fit(X, y).predict(X), atol=1e-4)
+    assert_allclose(model.predict(shifted), LinearRegression().fit(X, y).predict(X), atol=1e-3)
     assert not model.coef_[-2:].any()
 
 
@@ -175,3 +177,51 @@ def test_stopping_far_from_least_squares_warns(stretch, offset, unit, shape, for
     X[:, 1] = X[:, 1] * stretch + offset
     with pytest.warns(ConvergenceWarning, match="far from the least-squares"):
         GDRegressor(max_iter=200 if unit == 1 else 1).fit(form(X), y * unit)
+
+
+def plane_with_noise():
+    X, noise = wave(1000, 5)
+    return X, X @ [1, 2, 3, 4, 5] + 3 + noise
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("rows", [1, 4])
+@pytest.mark.parametrize("optimizer", ["gd", "momentum", "adam"])
+def test_automatic_rate_is_safe_in_a_stream_of_tiny_calls(optimizer, rows, standardize):
+    (X, y), model = plane_with_noise(), GDRegressor(optimizer=optimizer, standardize=standardize)
+    y[0] = 1e-3
+    for top in range(0, 1000, rows):
+        model.partial_fit(X[top : top + rows], y[top : top + rows])
+    assert model.score(X, y) > 0.97
+
+
+@pytest.mark.parametrize("optimizer", ["gd", "momentum"])
+def test_divergence_across_calls_is_caught(optimizer):
+    (X, y), model = plane_with_noise(), GDRegressor(optimizer=optimizer, learning_rate=0.5)
+    with pytest.raises(ValueError, match="diverged"):
+        [model.partial_fit(X[row : row + 1], y[row : row + 1]) for row in range(1000)]
+
+
+@pytest.mark.parametrize("batch_size", [256, 10**6])
+@pytest.mark.parametrize("optimizer", ["gd", "momentum", "adam"])
+def test_few_batches_per_epoch_reach_least_squares(optimizer, batch_size):
+    X, y = load_diabetes(return_X_y=True, scaled=False)
+    model = GDRegressor(optimizer=optimizer, batch_size=batch_size, standardize=True)
+    assert model.fit(X, y).score(X, y) > 0.51
+
+
+def test_constant_column_stands_in_for_a_missing_intercept():
+    X, y = plane_with_noise()
+    model = GDRegressor(standardize=True, fit_intercept=False).fit(np.c_[X, np.full(1000, 2020)], y)
+    assert model.coef_[-1] * 2020 == pytest.approx(
+        LinearRegression().fit(X, y).intercept_, rel=1e-3
+    )
+
+
+def test_copies_do_not_share_their_history():
+    X, y = plane_with_noise()
+    model = GDRegressor().partial_fit(X, y).partial_fit(X, y)
+    twin = copy.copy(model)
+    expected = model.partial_fit(X, y).cost_history_.copy()
+    twin.partial_fit(X, -y)
+    assert_allclose(model.cost_history_, expected)

@@ -192,3 +192,22 @@ def test_l1_penalty_gives_exact_zeros_and_needs_the_squared_hinge():
     assert np.flatnonzero(LinearSVC(penalty="l1", C=0.01).fit(X, y).coef_).tolist() == [0, 1]
     with pytest.raises(ValueError, match="not supported"):
         LinearSVC(penalty="l1", loss="hinge").fit(X, y)
+
+
+@pytest.mark.parametrize("C", [1e-4, 1e-2, 1, 100])
+@pytest.mark.parametrize("load", [datasets.load_wine, datasets.load_iris, datasets.load_digits])
+def test_centred_classes_get_no_intercept_warning(load, C):
+    X, y = load(return_X_y=True)
+    assert make_pipeline(StandardScaler(), LinearSVC(C=C)).fit(X, y).score(X, y) > 0.7
+
+
+def test_target_a_few_deviations_from_zero_gets_a_warning():
+    with pytest.warns(UserWarning, match="penalty on the intercept"):
+        LinearSVR().fit(*datasets.load_diabetes(return_X_y=True))
+
+
+@pytest.mark.parametrize("loss", ["epsilon_insensitive", "squared_epsilon_insensitive"])
+def test_free_intercept_on_constant_and_tiny_targets(loss):
+    (X, y), model = wave(1000), LinearSVR(loss=loss, penalize_intercept=False)
+    assert_allclose(model.fit(X, np.full(1000, 0.7)).predict(X), 0.7)
+    assert model.fit(X, y * 1e-9).score(X, y * 1e-9) > 0.8

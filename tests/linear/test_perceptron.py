@@ -158,3 +158,12 @@ def test_misuse_of_partial_fit_and_overflow():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_only_one_class_has_weight_as_in_a_bootstrap():
+    X, y = blobs()
+    options = {"shuffle": False, "max_iter": 1}
+    theirs = linear_model.Perceptron(**options).fit(X, y, sample_weight=y)
+    assert_same(Perceptron(**options).fit(X, y, sample_weight=y), theirs)
+    with pytest.raises(ValueError, match="class_weight is zero"):
+        Perceptron(class_weight={0: 0, 1: 0}).fit(X, y)
