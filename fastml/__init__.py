@@ -6,24 +6,55 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 if _TYPE_CHECKING:
     from fastml._estimators.gd_regressor import GDRegressor
     from fastml._estimators.gram import gram
+    from fastml._estimators.l1_min_c import l1_min_c
     from fastml._estimators.linear_svc import LinearSVC
     from fastml._estimators.linear_svr import LinearSVR
+    from fastml._estimators.one_class import OneClassSVM
     from fastml._estimators.perceptron import Perceptron
-    from fastml._estimators.svc import SVC
-    from fastml._estimators.svr import SVR
+    from fastml._estimators.search import SVCCV, SVRCV
+    from fastml._estimators.svc import SVC, NuSVC
+    from fastml._estimators.svr import SVR, NuSVR
+    from fastml._io.svmlight import load_svmlight_file, load_svmlight_files
+    from fastml._io.svmlight_writer import dump_svmlight_file
 
 __version__ = "0.1.0"
-__all__ = ["SVC", "SVR", "GDRegressor", "LinearSVC", "LinearSVR", "Perceptron", "gram"]
+__all__ = [
+    "SVC",
+    "SVCCV",
+    "SVR",
+    "SVRCV",
+    "GDRegressor",
+    "LinearSVC",
+    "LinearSVR",
+    "NuSVC",
+    "NuSVR",
+    "OneClassSVM",
+    "Perceptron",
+    "dump_svmlight_file",
+    "gram",
+    "l1_min_c",
+    "load_svmlight_file",
+    "load_svmlight_files",
+]
 
 # Loaded on first use, because importing Numba and scikit-learn takes a second or two.
 _MODULES = {
     "SVC": "_estimators.svc",
+    "NuSVC": "_estimators.svc",
     "SVR": "_estimators.svr",
+    "NuSVR": "_estimators.svr",
+    "OneClassSVM": "_estimators.one_class",
+    "SVCCV": "_estimators.search",
+    "SVRCV": "_estimators.search",
     "GDRegressor": "_estimators.gd_regressor",
     "LinearSVC": "_estimators.linear_svc",
     "LinearSVR": "_estimators.linear_svr",
     "Perceptron": "_estimators.perceptron",
     "gram": "_estimators.gram",
+    "l1_min_c": "_estimators.l1_min_c",
+    "load_svmlight_file": "_io.svmlight",
+    "load_svmlight_files": "_io.svmlight",
+    "dump_svmlight_file": "_io.svmlight_writer",
 }
 
 

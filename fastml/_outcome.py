@@ -6,4 +6,5 @@ import enum
 class Outcome(enum.Enum):
     CONVERGED = "converged"
     MAX_ITER = "reached max_iter"
+    MAX_TIME = "reached max_time"
     STALLED = "stalled"

@@ -10,6 +10,7 @@ import numpy as np
 from joblib import cpu_count
 
 from fastml._arrays import Array, aligned_empty, round_up
+from fastml._clock import now
 
 Task = TypeVar("Task")
 
@@ -28,7 +29,10 @@ class _AbandonedError(Exception):
 class Team:
     """The calling thread and its helpers, which start only when there is enough work."""
 
-    def __init__(self, n_jobs: int | None, stop: threading.Event | None = None) -> None:
+    def __init__(
+        self, n_jobs: int | None, seconds: float | None = None, stop: threading.Event | None = None
+    ) -> None:
+        self.deadline = math.inf if seconds is None else now() + float(seconds)
         self._n_jobs = -1 if n_jobs is None else int(n_jobs)
         self._stop = stop
         self._pool: ThreadPoolExecutor | None = None
@@ -46,18 +50,28 @@ class Team:
             self._n_jobs = max(1, cpu_count() + 1 + self._n_jobs)
         return self._n_jobs
 
+    @property
+    def out_of_time(self) -> bool:
+        return now() >= self.deadline
+
     def checkpoint(self) -> None:
         if self._stop is not None and self._stop.is_set():
             raise _AbandonedError
 
-    def over_rows(self, work: Callable[[slice], None], rows: int, cycles_per_row: float) -> None:
+    def over_rows(
+        self,
+        work: Callable[[slice], None],
+        rows: int,
+        cycles_per_row: float,
+        fewest: int = _FEWEST_ROWS,
+    ) -> None:
         """Call `work` on slices that cover the rows. No row's result may depend on its slice."""
         cycles = rows * cycles_per_row
         if cycles < 2 * _WORTH_A_THREAD or rows == 1:
             work(slice(0, rows))
             return
         pieces = min(self.size, int(cycles / _WORTH_A_THREAD))
-        pieces *= math.ceil(min(cycles / _LONGEST_TASK, rows / _FEWEST_ROWS) / pieces)
+        pieces *= math.ceil(min(cycles / _LONGEST_TASK, rows / fewest) / pieces)
         step = math.ceil(rows / pieces)
         self.each(work, [slice(top, min(top + step, rows)) for top in range(0, rows, step)])
 
@@ -91,21 +105,33 @@ class Team:
         return space[0, :size].reshape(shape)
 
     def share_out(
-        self, work: Callable[[Task, "Team"], None], tasks: Sequence[Task], most: int
+        self, work: Callable[[Task, "Team"], object], tasks: Sequence[Task], most: int
     ) -> None:
-        """Run at most `most` tasks at once, giving each an equal share of the threads."""
-        at_once = max(1, min(most, len(tasks)))
-        if at_once == 1 or self.size == 1:
-            for task in tasks:
-                work(task, self)
-            return
-        at_once = min(at_once, self.size)
+        """Run at most `most` tasks at once, giving each an equal share of the threads and time.
 
-        def with_share(task: Task) -> None:
-            with Team(self.size // at_once, self._stop) as share:
-                work(task, share)
+        `work` returns True if its time ran out. It is called again, to go on, if others left some.
+        """
+        at_once = min(most, len(tasks), self.size) if min(most, len(tasks)) > 1 else 1
+        unfinished: list[Task] = []
 
-        self.each(with_share, tasks, at_once)
+        def with_share(place: int) -> None:
+            seconds = (self.deadline - now()) * min(1, at_once / (len(tasks) - place))
+            if at_once > 1:
+                with Team(self.size // at_once, seconds, self._stop) as share:
+                    cut_short = work(tasks[place], share)
+            else:
+                deadline, self.deadline = self.deadline, now() + seconds
+                cut_short, self.deadline = work(tasks[place], self), deadline
+            if cut_short:
+                unfinished.append(tasks[place])
+
+        if at_once > 1:
+            self.each(with_share, range(len(tasks)), at_once)
+        else:
+            for place in range(len(tasks)):
+                with_share(place)
+        if unfinished and not self.out_of_time:
+            self.share_out(work, unfinished, most)
 
     def each(self, work: Callable[[Task], None], tasks: Sequence[Task], most: int = 0) -> None:
         """Call `work` on every task, in no fixed order. The first failure stops the rest."""

@@ -1,7 +1,7 @@
 """What the kernel machines share: the course of a fit, the fitted attributes and prediction."""
 
 from abc import ABCMeta, abstractmethod
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,8 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml._arrays import Array, Matrix, read_only
 from fastml._estimators import parameters as rules
-from fastml._estimators.fitting import Estimator
+from fastml._estimators.fitting import USUAL_CAUSES, Estimator
 from fastml._estimators.kernel_choice import choose_kernel, count_rows
+from fastml._estimators.scaling import ColumnScales
 from fastml._estimators.sparse_input import user_csr
 from fastml._estimators.validation import as_targets, as_weights
 from fastml._kernels.expansions import Planes
@@ -19,10 +20,29 @@ from fastml._kernels.formulas import NAMES, require_finite
 from fastml._kernels.matrix import KernelMatrix
 from fastml._kernels.named import LinearKernel
 from fastml._outcome import Outcome
-from fastml._solvers.problem import Settings, Solution
+from fastml._solvers.layout import GAP, INTERCEPT, STEPS, Fit
+from fastml._solvers.problem import Settings
+from fastml._solvers.starts import after_change_of_bounds
 from fastml._threads import Team
 
 _LARGEST_CACHE = 1 << 60  # bytes; a solver takes no more than it can use
+_TINY_TOL = 1e-9
+
+
+@dataclass
+class Training:
+    """`rows` are those of X and `y` that have weight. The rest is for those rows alone.
+
+    `last` holds the previous fit's coefficients, as lines x rows, for a warm start.
+    """
+
+    kernel: KernelMatrix
+    y: Array
+    rows: Array
+    weights: Array
+    last: Array | None
+    settings: Settings
+    team: Team
 
 
 class KernelMachine(Estimator, metaclass=ABCMeta):
@@ -36,73 +56,126 @@ class KernelMachine(Estimator, metaclass=ABCMeta):
         "cache_size": rules.POSITIVE,
         "verbose": rules.VERBOSE,
         "max_iter": rules.integer_from(-1),
+        "max_time": rules.MAX_TIME,
+        "warm_start": rules.BOOLEAN,
         "n_jobs": rules.N_JOBS,
     }
+    _sums_to_zero = True  # the dual variables
     kernel: Any
     degree: int
     gamma: float | str
     coef0: float
-    tol: float
     shrinking: bool
     cache_size: float
     verbose: bool | int
-    max_iter: int
+    warm_start: bool
     n_jobs: int | None
+    support_: Array
+    dual_coef_: Matrix
+    _fitted_C: float
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. If this fails or is interrupted, the estimator stays as it was.
 
-        A row's `sample_weight` multiplies its `C`: 2 equals repeating the row, and 0 removing it.
+        A `sample_weight` of 2 equals repeating the row, and 0 removing it.
         """
-        with self._fitting():
-            self._choice = choose_kernel(
-                {name: getattr(self, name) for name in ("kernel", "gamma", "degree", "coef0")}
-            )
+        with self._fitting(), Team(self.n_jobs, self.max_time) as team:
+            self._choose_kernel()
             X = self._choice.read(self, X, fitting=True)
-            y, weights = (
-                as_targets(self, y, count_rows(X)),
-                as_weights(sample_weight, count_rows(X)),
-            )
+            y = self._read_targets(y, count_rows(X))
+            weights = as_weights(sample_weight, len(y))
             rows = np.flatnonzero(weights)
-            cache_bytes = int(min(float(self.cache_size) * 2**20, _LARGEST_CACHE))
-            settings = Settings(
-                float(self.tol),
-                int(self.max_iter),
-                bool(self.shrinking),
-                cache_bytes,
-                bool(self.verbose),
+            kernel = self._choice.training_matrix(self, X, rows, weights[rows])
+            last = self._last_coefficients(rows) if self.warm_start else None
+            fit = self._solve(
+                Training(kernel, y, rows, weights[rows], last, self._settings(), team)
             )
-            with Team(self.n_jobs) as team:
-                solutions = self._fit(X, rows, y, weights[rows], settings, team)
-        self.shape_fit_ = getattr(X, "shape", (len(y),))
-        self.fit_status_ = int(any(s.outcome is not Outcome.CONVERGED for s in solutions))
-        self._warn_unless_converged(solutions, self.max_iter, self.tol)
+            self._store(X, rows, kernel, fit)
+        if fit.shortfalls:
+            stalled = Outcome.STALLED in fit.shortfalls.values()
+            self._warn_of(fit.shortfalls.values(), self._likely_cause(X, weights, stalled))
         return self
 
     @abstractmethod
-    def _fit(
-        self, X: Any, rows: Array, y: Array, weights: Array, settings: Settings, team: Team
-    ) -> Sequence[Solution]:
-        """Solve and `_store`. `weights` belong to `rows`, those of X and y that have any."""
+    def _solve(self, training: Training) -> Fit: ...
 
-    def _store(
-        self, X: Any, rows: Array, kernel: KernelMatrix, solutions: Sequence[Solution],
-        support: Array, coefficients: Array, class_sizes: Array,
-    ) -> None:  # fmt: skip
-        intercepts = np.array([solution.intercept for solution in solutions])
-        self.support_ = rows[support].astype(np.int32 if rows[-1] < 2**31 else np.int64)
-        self.n_support_ = class_sizes.astype(np.int32)
+    def _read_targets(self, y: Any, rows: int) -> Array:
+        return as_targets(self, y, rows)
+
+    def _sign(self) -> int:
+        """Of the public coefficients and intercepts, against the solver's."""
+        return 1
+
+    def _choose_kernel(self) -> None:
+        names = "kernel", "gamma", "degree", "coef0"
+        self._choice = choose_kernel({name: getattr(self, name) for name in names})
+
+    def _settings(self) -> Settings:
+        cache_bytes = int(min(float(self.cache_size) * 2**20, _LARGEST_CACHE))
+        return Settings(
+            float(self.tol),
+            int(self.max_iter),
+            bool(self.shrinking),
+            cache_bytes,
+            bool(self.verbose),
+        )
+
+    def _last_coefficients(self, rows: Array) -> Array | None:
+        if not hasattr(self, "support_"):
+            return None
+        known = self.dual_coef_.toarray() if sp.issparse(self.dual_coef_) else self.dual_coef_
+        table = np.zeros((len(known), 1 + max(rows[-1], self.support_.max(initial=0))))
+        table[:, self.support_] = known
+        return table[:, rows]
+
+    def _start(self, training: Training, bounds: Array) -> Any:
+        if training.last is None or not hasattr(self, "C"):
+            return training.last
+        return after_change_of_bounds(training.last, bounds, float(self.C) / self._fitted_C)
+
+    def _store(self, X: Any, rows: Array, kernel: KernelMatrix, fit: Fit) -> None:
+        """`rows` are the places in X of the kernel's rows."""
+        layout, sign, intercepts = fit.layout, self._sign(), fit.figures[:, INTERCEPT]
+        support = layout.order[fit.coefficients.any(axis=0)[layout.order]]
+        self.shape_fit_ = getattr(X, "shape", (count_rows(X),))
+        self.support_ = rows[support].astype(np.int32 if self.shape_fit_[0] < 2**31 else np.int64)
+        self.n_support_ = np.bincount(layout.labels[support], minlength=layout.classes).astype(
+            np.int32
+        )
         if isinstance(kernel, LinearKernel):
-            self._choice.facts["planes"], intercepts = kernel.planes(
-                _stacked(solutions, len(rows)), intercepts
+            planes, intercepts = kernel.planes(
+                layout.by_pair(fit.coefficients), fit.planes, intercepts
             )
+            self._choice.facts["planes"] = sign * planes
         require_finite(np.isfinite(intercepts).all())
-        self.intercept_, self.dual_coef_ = intercepts, coefficients
+        self.intercept_, self.dual_coef_ = (
+            sign * intercepts,
+            sign * fit.coefficients.take(support, axis=1),
+        )
         self.support_vectors_ = self._choice.support_vectors(X, self.support_)
         self._expansion = self._choice.expansion(self)
         if sp.issparse(self.support_vectors_):
             self.support_vectors_ = user_csr(self.support_vectors_)
-            self.dual_coef_ = _every_entry_stored(coefficients)
+            self.dual_coef_ = _every_entry_stored(self.dual_coef_)
+        steps = fit.figures[:, STEPS].astype(np.int64)
+        self.n_iter_ = steps if layout.classes > 1 else int(steps[0])
+        self.converged_, self.gap_ = not fit.shortfalls, max(0.0, float(fit.figures[:, GAP].max()))
+        self.fit_status_, self._fitted_C = int(not self.converged_), float(getattr(self, "C", 1))
+
+    def _likely_cause(self, X: Any, weights: Array, stalled: bool) -> str:
+        if self.kernel in NAMES:
+            scales = ColumnScales(X, weights, getattr(self, "feature_names_in_", None))
+            if fault := scales.fault():
+                return f"The likely cause is that {fault}; try StandardScaler."
+        if not stalled:
+            return USUAL_CAUSES
+        if self.tol < _TINY_TOL:
+            return "The likely cause is the tiny tol."
+        if self.kernel == "poly":
+            return "The likely cause is huge kernel values; centre and scale the data, or lower C."
+        if not hasattr(self, "C"):
+            return "The likely cause is a margin too thin for float64; raise nu or gamma."
+        return "The likely cause is a C too large for the scale of the data; lower it."
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
@@ -139,14 +212,6 @@ class KernelMachine(Estimator, metaclass=ABCMeta):
         tags.input_tags.pairwise = self.kernel == "precomputed"
         tags.input_tags.sparse = self.kernel != "precomputed"
         return tags
-
-
-def _stacked(solutions: Sequence[Solution], rows: int) -> Matrix:
-    starts = np.cumsum([0] + [len(solution.rows) for solution in solutions])
-    entries = [
-        np.concatenate([getattr(s, part) for s in solutions]) for part in ("coefficients", "rows")
-    ]
-    return sp.csr_array((*entries, starts), shape=(len(solutions), rows))
 
 
 def _every_entry_stored(table: Array) -> Matrix:

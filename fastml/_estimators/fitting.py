@@ -1,7 +1,7 @@
 """What every estimator's fit and pickle have in common."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
@@ -12,12 +12,18 @@ from fastml._estimators.parameters import Rule, check_parameters
 from fastml._outcome import Outcome
 
 _PICKLE_FORMAT = 1
+USUAL_CAUSES = "Unscaled data, a large C or a tiny tol make a fit hard; try StandardScaler."
 
 
 class Estimator(BaseEstimator):
     """Pickles name the public class and hold plain data, so that internals may change."""
 
     _rules: ClassVar[dict[str, Rule]]
+    tol: Any
+    max_iter: int
+    max_time: float | None
+    converged_: bool
+    gap_: float
 
     @contextmanager
     def _fitting(self, *, afresh: bool = True) -> Iterator[None]:
@@ -33,19 +39,20 @@ class Estimator(BaseEstimator):
             self.__dict__ = before
             raise
 
-    def _warn_unless_converged(self, results: Sequence[Any], max_iter: int, tol: float) -> None:
-        """Each result has an `outcome` and a `gap`."""
-        for outcome, cause in (
-            (Outcome.MAX_ITER, f"Solver terminated early (max_iter={max_iter})"),
-            (Outcome.STALLED, "Solver stalled at the limit of float64 precision"),
-        ):
-            if gaps := [result.gap for result in results if result.outcome is outcome]:
-                warnings.warn(
-                    f"{cause}, with a gap of {max(gaps):.3g} against tol={tol:g}. Unscaled data, "
-                    "a large C or a tiny tol make a fit hard; try StandardScaler.",
-                    ConvergenceWarning,
-                    stacklevel=3,
-                )
+    def _warn_of(self, outcomes: Iterable[Outcome], cause: str = USUAL_CAUSES) -> None:
+        """One warning for each way in which problems fell short of `tol`."""
+        for outcome in sorted(set(outcomes) - {Outcome.CONVERGED}, key=str):
+            if outcome is Outcome.STALLED:
+                what = "stalled at the limit of float64 precision"
+            else:
+                limit = outcome.name.lower()
+                what = f"terminated early ({limit}={getattr(self, limit)})"
+            warnings.warn(
+                f"Solver {what}, with a gap of {self.gap_:.3g} against tol={self.tol}. "
+                f"This is the best model so far. {cause}".strip(),
+                ConvergenceWarning,
+                stacklevel=3,
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_fastml_format": _PICKLE_FORMAT}

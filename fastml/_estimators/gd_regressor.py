@@ -43,6 +43,8 @@ class GDRegressor(RegressorMixin, LinearModel):
     fit_intercept : bool, default=True
     random_state : int, RandomState or None, default=0
     verbose : bool, default=False
+    max_time : float or None, default=None
+        Seconds after which to stop, with a warning. The epoch under way is finished.
     n_jobs : int or None, default=None
         Threads; None means all usable cores.
 
@@ -54,6 +56,10 @@ class GDRegressor(RegressorMixin, LinearModel):
         J at zero, and after each epoch.
     learning_rate_ : float
         The rate of the first epoch.
+    converged_ : bool
+        Whether it met `tol`, if there is one, near the least-squares answer.
+    gap_ : float
+        The last epoch's change in J, which `tol` bounds.
     n_iter_, n_features_in_, feature_names_in_
     """
 
@@ -76,6 +82,7 @@ class GDRegressor(RegressorMixin, LinearModel):
         "fit_intercept": rules.BOOLEAN,
         "random_state": rules.RANDOM_STATE,
         "verbose": rules.VERBOSE,
+        "max_time": rules.MAX_TIME,
         "n_jobs": rules.N_JOBS,
     }
 
@@ -92,6 +99,7 @@ class GDRegressor(RegressorMixin, LinearModel):
         fit_intercept: bool = True,
         random_state: int | np.random.RandomState | None = 0,
         verbose: bool | int = False,
+        max_time: float | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.learning_rate = learning_rate
@@ -104,14 +112,19 @@ class GDRegressor(RegressorMixin, LinearModel):
         self.fit_intercept = fit_intercept
         self.random_state = random_state
         self.verbose = verbose
+        self.max_time = max_time
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Descend from zero. Warns if it stops far from the least-squares answer."""
-        with self._fitting(), Team(self.n_jobs) as team:
+        with self._fitting(), Team(self.n_jobs, self.max_time) as team:
             problem, theta, outcome = self._descend(X, y, sample_weight, team, streaming=False)
             far = is_far_from_minimum(problem, theta, float(self.cost_history_[-1]))
-        if far:
+            ran_its_course = self.tol is None and outcome is Outcome.MAX_ITER
+            self.converged_ = (self.converged_ or ran_its_course) and not far
+        if outcome is Outcome.MAX_TIME:
+            self._warn_of([outcome], "")
+        elif far:
             first = "another learning_rate" if self.standardize else "standardize=True"
             remedy = "raise max_iter" if outcome is Outcome.MAX_ITER else "lower tol"
             warnings.warn(
@@ -178,6 +191,7 @@ class GDRegressor(RegressorMixin, LinearModel):
 
         plane, self.n_iter_ = problem.plane(theta), len(history) - 1
         self.coef_, self.intercept_ = plane[: design.features].copy(), float(plane[design.features])
+        self.converged_, self.gap_ = outcome is Outcome.CONVERGED, descent.last_change
         self.cost_history_: Array = history if afresh else appended(self.cost_history_, history[1:])
         self._state: dict[str, Any] = {
             **state,

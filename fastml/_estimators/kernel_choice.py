@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from sklearn.utils.validation import validate_data
 
 from fastml._arrays import Array, Matrix
+from fastml._estimators.scaling import ColumnScales
 from fastml._estimators.sparse_input import checked_csr
 from fastml._estimators.validation import estimator_table
 from fastml._kernels.expansions import Expansion, NamedExpansion, Planes, SuppliedExpansion
@@ -17,7 +18,7 @@ from fastml._kernels.matrix import KernelMatrix
 from fastml._kernels.named import LinearKernel, NamedKernel
 from fastml._kernels.points import as_points
 from fastml._kernels.supplied import CallableKernel, PrecomputedKernel
-from fastml._kernels.tables import dense_if_narrow, entry_variance, fastest_form
+from fastml._kernels.tables import dense_if_narrow, fastest_form
 
 _ASYMMETRY = 1e-4  # of the largest value; float32 rounding stays below it
 
@@ -47,7 +48,7 @@ class KernelChoice(ABC):
         """The validated input."""
 
     @abstractmethod
-    def training_matrix(self, X: Any, rows: Array, weights: Array) -> KernelMatrix:
+    def training_matrix(self, estimator: Any, X: Any, rows: Array, weights: Array) -> KernelMatrix:
         """The kernel among the listed rows, which have these sample weights."""
 
     def support_vectors(self, X: Any, support: Array) -> Matrix:
@@ -62,11 +63,15 @@ class NamedChoice(KernelChoice):
     def read(self, estimator: Any, X: Any, *, fitting: bool) -> Matrix:
         return estimator_table(estimator, X, fitting=fitting)
 
-    def training_matrix(self, X: Matrix, rows: Array, weights: Array) -> KernelMatrix:
+    def training_matrix(
+        self, estimator: Any, X: Matrix, rows: Array, weights: Array
+    ) -> KernelMatrix:
         X = X if len(rows) == X.shape[0] else X[rows]
         if self.facts["kernel"] == "linear":
-            return LinearKernel(named_formula("linear", 0, 0, 0), dense_if_narrow(X))
-        self.facts["gamma"] = _resolve_gamma(self.facts["gamma"], X, weights)
+            formula = named_formula("linear", 0, 0, 0)
+            return LinearKernel(formula, dense_if_narrow(X), estimator._sums_to_zero)
+        names = getattr(estimator, "feature_names_in_", None)
+        self.facts["gamma"] = resolve_gamma(self.facts["gamma"], X, weights, names)
         X = fastest_form(X)
         return NamedKernel(as_points(named_formula(**self.facts), X)[0], X)
 
@@ -93,7 +98,9 @@ class PrecomputedChoice(KernelChoice):
             )
         return X
 
-    def training_matrix(self, X: Array, rows: Array, weights: Array) -> KernelMatrix:
+    def training_matrix(
+        self, estimator: Any, X: Array, rows: Array, weights: Array
+    ) -> KernelMatrix:
         sample = rows[:: 1 + len(rows) // 256]
         _warn_if_asymmetric(X[np.ix_(sample, sample)])
         return PrecomputedKernel(X, rows)
@@ -119,7 +126,7 @@ class CallableChoice(KernelChoice):
             raise ValueError("X is empty: found 0 samples, while a minimum of 1 is required.")
         return X
 
-    def training_matrix(self, X: Any, rows: Array, weights: Array) -> KernelMatrix:
+    def training_matrix(self, estimator: Any, X: Any, rows: Array, weights: Array) -> KernelMatrix:
         def between_rows(left: Array, right: Array) -> Array:
             return self._call(take_rows(X, rows[left]), take_rows(X, rows[right]))
 
@@ -158,16 +165,10 @@ def choose_kernel(facts: dict[str, Any]) -> KernelChoice:
     return PrecomputedChoice(facts) if facts["kernel"] == "precomputed" else NamedChoice(facts)
 
 
-def _resolve_gamma(gamma: float | str, X: Matrix, weights: Array) -> float:
-    if gamma != "scale":
-        return 1 / X.shape[1] if gamma == "auto" else float(gamma)
-    variance = entry_variance(X, weights)
-    if np.isnan(variance):
-        raise ValueError(
-            'gamma="scale" needs the variance of X, but its values are too large or too small '
-            "to square in float64. Scale the data."
-        )
-    return 1 / (X.shape[1] * variance) if variance else 1.0
+def resolve_gamma(gamma: float | str, X: Matrix, weights: Array, names: Any) -> float:
+    if gamma == "scale":
+        return ColumnScales(X, weights, names).gamma()
+    return 1 / X.shape[1] if gamma == "auto" else float(gamma)
 
 
 def _trusted(table: Matrix) -> Matrix:

@@ -64,3 +64,18 @@ def class_weights(choice: Any, classes: Array, totals: Array, y: Array) -> Array
     if not weights.any():
         raise ValueError("Every class_weight is zero; at least one must be positive.")
     return weights
+
+
+def weighted_classes(
+    choice: Any, y: Array, rows: Array, weights: Array
+) -> tuple[Array, Array, Array, Array]:
+    """The classes that have weight and those weights; and for `rows`, their labels and costs.
+
+    A label is a place among those classes, or -1. A cost is the sample weight times the class's.
+    """
+    classes, labels = encode_labels(y[rows])
+    by_class = class_weights(choice, classes, np.bincount(labels, weights), y)
+    kept = by_class > 0
+    require_two_classes(np.count_nonzero(kept))
+    places = np.where(kept, np.cumsum(kept) - 1, -1)
+    return classes[kept], by_class[kept], places[labels], weights * by_class[labels]

@@ -46,6 +46,8 @@ class LinearSVC(LinearClassifier, LinearMachine):
         Orders the rows on wide data. None is a fixed seed.
     max_iter : int, default=1000
         The most Newton steps and coordinate epochs, for each class.
+    max_time : float or None, default=None
+        Seconds after which to return the best model so far, with a warning.
     penalize_intercept : bool, default=True
         False solves the textbook problem, with a free intercept.
     warm_start : bool, default=False
@@ -57,6 +59,9 @@ class LinearSVC(LinearClassifier, LinearMachine):
     ----------
     classes_, coef_, intercept_, n_iter_, n_features_in_, feature_names_in_
         With scikit-learn's shapes and signs.
+    converged_ : bool
+    gap_ : float
+        The relative duality gap that is left, which `tol` bounds.
     """
 
     __module__ = "fastml"
@@ -83,6 +88,7 @@ class LinearSVC(LinearClassifier, LinearMachine):
         verbose: bool | int = 0,
         random_state: int | np.random.RandomState | None = None,
         max_iter: int = 1000,
+        max_time: float | None = None,
         penalize_intercept: bool = True,
         warm_start: bool = False,
         n_jobs: int | None = None,
@@ -99,6 +105,7 @@ class LinearSVC(LinearClassifier, LinearMachine):
         self.verbose = verbose
         self.random_state = random_state
         self.max_iter = max_iter
+        self.max_time = max_time
         self.penalize_intercept = penalize_intercept
         self.warm_start = warm_start
         self.n_jobs = n_jobs

@@ -16,6 +16,7 @@ from fastml._linear.design import Design
 from fastml._linear.losses import Loss
 from fastml._linear.machines import Result, Task, solve
 from fastml._linear.objective import Penalty
+from fastml._outcome import Outcome
 from fastml._threads import Team
 
 
@@ -31,15 +32,14 @@ class LinearMachine(LinearModel, metaclass=ABCMeta):
         "verbose": rules.VERBOSE,
         "random_state": rules.RANDOM_STATE,
         "max_iter": rules.integer_from(0),
+        "max_time": rules.MAX_TIME,
         "penalize_intercept": rules.BOOLEAN,
         "warm_start": rules.BOOLEAN,
         "n_jobs": rules.N_JOBS,
     }
-    tol: float
     fit_intercept: bool
     intercept_scaling: float
     verbose: bool | int
-    max_iter: int
     penalize_intercept: bool
     warm_start: bool
 
@@ -48,12 +48,12 @@ class LinearMachine(LinearModel, metaclass=ABCMeta):
 
         A row's `sample_weight` multiplies its `C`: 2 equals repeating the row, and 0 removing it.
         """
-        with self._fitting(), Team(self.n_jobs) as team:
+        with self._fitting(), Team(self.n_jobs, self.max_time) as team:
             design = self._read_design(X, team)
             results = self._fit(
                 design, as_targets(self, y, design.rows), as_weights(sample_weight, design.rows)
             )
-        self._warn_unless_converged(results, self.max_iter, self.tol)
+        self._warn_of(result.outcome for result in results)
         if any(result.intercept_spoils for result in results):
             warnings.warn(
                 "The penalty on the intercept spoils this fit: a free intercept gives a much lower "
@@ -102,13 +102,17 @@ class LinearMachine(LinearModel, metaclass=ABCMeta):
             if duals is not None and duals.shape == (len(start), design.rows):
                 for task, own in zip(tasks, np.split(duals, len(tasks)), strict=True):
                     task.duals = own
-        solved = {}
+        solved: dict[int, Result] = {}
 
-        def work(place: int, team: Team) -> None:
+        def work(place: int, team: Team) -> bool:
+            task = tasks[place]
+            if last := solved.get(place):
+                task.planes, task.duals, task.iterations = last.planes, last.duals, last.iterations
             with np.errstate(over="ignore", invalid="ignore"):  # overflow gets its own error
                 solved[place] = solve(
-                    Design(design.X, team), tasks[place], keep_duals=bool(self.warm_start)
+                    Design(design.X, team), task, keep_duals=bool(self.warm_start)
                 )
+            return solved[place].outcome is Outcome.MAX_TIME
 
         design.team.share_out(work, range(len(tasks)), len(tasks) if design.worth_threads else 1)
         results = [solved[place] for place in range(len(tasks))]
@@ -116,4 +120,6 @@ class LinearMachine(LinearModel, metaclass=ABCMeta):
             np.concatenate([result.duals for result in results]) if self.warm_start else None
         )
         self.n_iter_ = max(result.iterations for result in results)
+        self.converged_ = all(result.outcome is Outcome.CONVERGED for result in results)
+        self.gap_ = max(0.0, *(float(result.gap) for result in results))
         return np.concatenate([result.planes for result in results]), results

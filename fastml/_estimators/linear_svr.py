@@ -24,7 +24,7 @@ class LinearSVR(RegressorMixin, LinearMachine):
     epsilon : float, default=0.0
         Errors up to this size, in the target's units, cost nothing.
     loss : {"epsilon_insensitive", "squared_epsilon_insensitive"}, default="epsilon_insensitive"
-    tol, C, fit_intercept, intercept_scaling, dual, verbose, random_state, max_iter,
+    tol, C, fit_intercept, intercept_scaling, dual, verbose, random_state, max_iter, max_time,
     penalize_intercept, warm_start, n_jobs
         As for `fastml.LinearSVC`.
 
@@ -32,6 +32,8 @@ class LinearSVR(RegressorMixin, LinearMachine):
     ----------
     coef_, intercept_, n_iter_, n_features_in_, feature_names_in_
         With scikit-learn's shapes.
+    converged_, gap_
+        As for `fastml.LinearSVC`.
     """
 
     __module__ = "fastml"
@@ -56,6 +58,7 @@ class LinearSVR(RegressorMixin, LinearMachine):
         verbose: bool | int = 0,
         random_state: int | np.random.RandomState | None = None,
         max_iter: int = 1000,
+        max_time: float | None = None,
         penalize_intercept: bool = True,
         warm_start: bool = False,
         n_jobs: int | None = None,
@@ -70,6 +73,7 @@ class LinearSVR(RegressorMixin, LinearMachine):
         self.verbose = verbose
         self.random_state = random_state
         self.max_iter = max_iter
+        self.max_time = max_time
         self.penalize_intercept = penalize_intercept
         self.warm_start = warm_start
         self.n_jobs = n_jobs

@@ -57,6 +57,8 @@ N_JOBS = Rule(
     "a nonzero integer", lambda value: isinstance(value, Integral) and value != 0
 ).otherwise(NONE)
 
+MAX_TIME = POSITIVE_OR_INFINITE.otherwise(NONE)
+NU = number("a number > 0 and <= 1", lambda value: 0 < value <= 1)
 VERBOSE = BOOLEAN.otherwise(integer_from(0))
 RANDOM_STATE = Rule(
     "an integer from 0 to 2**32 - 1, a RandomState or None",

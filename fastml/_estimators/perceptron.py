@@ -59,6 +59,8 @@ class Perceptron(LinearClassifier):
         Visit every row once an epoch, or update on one misclassified row at random each time.
     average : bool, default=False
         Report the mean of the weights over all steps.
+    max_time : float or None, default=None
+        Seconds after which to stop, with a warning. The epoch under way is finished.
 
     Attributes
     ----------
@@ -66,6 +68,10 @@ class Perceptron(LinearClassifier):
         As in scikit-learn.
     cost_history_, mistakes_history_ : ndarray
         Each epoch's mean loss and number of mistakes, added up over the classes.
+    converged_ : bool
+        Whether every class stopped by the rule of `tol`, or for lack of mistakes.
+    gap_ : float
+        How much the last epoch improved on the best before it, which `tol` bounds.
     """
 
     __module__ = "fastml"
@@ -90,6 +96,7 @@ class Perceptron(LinearClassifier):
         "warm_start": rules.BOOLEAN,
         "selection": rules.one_of("cyclic").otherwise(rules.one_of("random_mistake")),
         "average": rules.BOOLEAN,
+        "max_time": rules.MAX_TIME,
     }
 
     def __init__(
@@ -113,6 +120,7 @@ class Perceptron(LinearClassifier):
         warm_start: bool = False,
         selection: str = "cyclic",
         average: bool = False,
+        max_time: float | None = None,
     ) -> None:
         self.penalty = penalty
         self.alpha = alpha
@@ -132,6 +140,7 @@ class Perceptron(LinearClassifier):
         self.warm_start = warm_start
         self.selection = selection
         self.average = average
+        self.max_time = max_time
 
     def fit(
         self,
@@ -145,7 +154,7 @@ class Perceptron(LinearClassifier):
 
         A row's `sample_weight` scales its step.
         """
-        with self._fitting(), Team(self.n_jobs) as team:
+        with self._fitting(), Team(self.n_jobs, self.max_time) as team:
             design = self._read_design(X, team)
             self.classes_, labels = encode_labels(as_targets(self, y, design.rows))
             weights = as_weights(sample_weight, design.rows)
@@ -157,6 +166,7 @@ class Perceptron(LinearClassifier):
             results = self._train(
                 design, labels, weights, self._start(coef_init, intercept_init), self.max_iter
             )
+        self._warn_of({result.outcome for result in results} & {Outcome.MAX_TIME}, "")
         if self.tol is not None and any(result.outcome is Outcome.MAX_ITER for result in results):
             warnings.warn(
                 f"The perceptron was still improving at max_iter={self.max_iter}. Raise max_iter.",
@@ -221,19 +231,25 @@ class Perceptron(LinearClassifier):
         validation = self._validation(labels, weights) if self.early_stopping else None
         seed, results = self._seed() + (int(self.t_) << 31), {}
 
-        def train(positive: int, team: Team) -> None:
+        paused: dict[int, PerceptronTrainer] = {}
+
+        def new_trainer(positive: int) -> PerceptronTrainer:
             # Against the rest, only the positive class's weight counts, as in scikit-learn.
             sides = np.full(len(by_class), -by_class[0] if binary else -1.0)
             sides[positive] = by_class[positive]
             steps = (schedule.eta * sides).take(labels)
             steps *= weights
-            trainer = PerceptronTrainer(
-                Design(design.X, team), steps, start[positive - binary], schedule, seed + positive
+            return PerceptronTrainer(
+                design, steps, start[positive - binary], schedule, seed + positive, validation
             )
-            results[positive] = trainer.run(
-                validation,
-                Reporter(f"class {self.classes_.tolist()[positive]!r}", bool(self.verbose)),
-            )
+
+        def train(positive: int, team: Team) -> bool:
+            trainer = paused.pop(positive, None) or new_trainer(positive)
+            reporter = Reporter(f"class {self.classes_.tolist()[positive]!r}", bool(self.verbose))
+            results[positive] = trainer.run(team, reporter)
+            if results[positive].outcome is Outcome.MAX_TIME:
+                paused[positive] = trainer
+            return positive in paused
 
         positives = range(binary, len(self.classes_))
         design.team.share_out(train, positives, len(positives) if design.worth_threads else 1)
@@ -258,6 +274,8 @@ class Perceptron(LinearClassifier):
             planes = self._averaging["total"] / self._averaging["steps"]
         self.coef_, self.intercept_ = planes[:, :-1].copy(), planes[:, -1].copy()
         self.n_iter_ = max(len(result.costs) for result in results)
+        self.converged_ = all(result.outcome is Outcome.CONVERGED for result in results)
+        self.gap_ = max(result.gain for result in results)
         self.t_ += self.n_iter_ * rows
 
         def added_up(

@@ -1,33 +1,18 @@
-"""The support vector classifier."""
+"""The support vector classifiers."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from itertools import combinations
+from collections.abc import Callable, Mapping
+from decimal import ROUND_FLOOR, Context
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 
-from fastml._arrays import Array, row_blocks
+from fastml._arrays import Array
 from fastml._estimators import parameters as rules
-from fastml._estimators.base import KernelMachine
-from fastml._estimators.kernel_choice import count_rows, take_rows
-from fastml._estimators.labels import (
-    CLASS_WEIGHT,
-    class_weights,
-    encode_labels,
-    require_two_classes,
-)
+from fastml._estimators.classifier import KernelClassifier
 from fastml._estimators.validation import weighted_bounds
-from fastml._native.one_vs_one import tally
-from fastml._solvers.machines import solve_pairs
-from fastml._solvers.problem import Settings, Solution
-from fastml._threads import Team
-
-_DECISIONS_AT_ONCE = 1 << 21
 
 
-class SVC(ClassifierMixin, KernelMachine):
+class SVC(KernelClassifier):
     """C-support vector classification, a stand-in for `sklearn.svm.SVC`.
 
     More than two classes are handled one against one.
@@ -46,6 +31,8 @@ class SVC(ClassifierMixin, KernelMachine):
         The constant in the polynomial and sigmoid kernels.
     shrinking : bool, default=True
         Whether to set aside settled rows for a while. It changes only the speed.
+    probability : bool, default=False
+        Calibrate `predict_proba` by cross-validation. `predict` then gives the likeliest class.
     tol : float, default=1e-3
         The largest violation of the optimality conditions, as in LIBSVM.
     cache_size : float, default=200
@@ -61,25 +48,29 @@ class SVC(ClassifierMixin, KernelMachine):
     break_ties : bool, default=False
         Break tied votes by the decision values, not in favour of the first class.
     random_state : int, RandomState or None, default=None
-        Has no effect: fits are deterministic.
+        Draws the folds for `probability`. None is a fixed seed.
+    max_time : float or None, default=None
+        Seconds after which to return the best model so far, with a warning.
+    warm_start : bool, default=False
+        Start from the last fit, matching rows by their number. It changes only the speed.
     n_jobs : int or None, default=None
         Threads. None and -1 mean all usable cores, -2 all but one. The model does not depend on it.
 
     Attributes
     ----------
     classes_, class_weight_, support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_,
-    n_iter_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
+    probA_, probB_, n_iter_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
         With scikit-learn's shapes and signs.
+    converged_ : bool
+        Whether every pair of classes met `tol`.
+    gap_ : float
+        The largest violation that is left, which `tol` bounds.
     """
 
     __module__ = "fastml"
     _rules: ClassVar[dict[str, rules.Rule]] = {
-        **KernelMachine._rules,
+        **KernelClassifier._rules,
         "C": rules.POSITIVE_OR_INFINITE,
-        "class_weight": CLASS_WEIGHT,
-        "decision_function_shape": rules.one_of("ovr").otherwise(rules.one_of("ovo")),
-        "break_ties": rules.BOOLEAN,
-        "random_state": rules.RANDOM_STATE,
     }
 
     def __init__(
@@ -91,6 +82,7 @@ class SVC(ClassifierMixin, KernelMachine):
         gamma: float | str = "scale",
         coef0: float = 0.0,
         shrinking: bool = True,
+        probability: bool = False,
         tol: float = 1e-3,
         cache_size: float = 200,
         class_weight: Mapping[Any, float] | str | None = None,
@@ -99,6 +91,8 @@ class SVC(ClassifierMixin, KernelMachine):
         decision_function_shape: str = "ovr",
         break_ties: bool = False,
         random_state: int | np.random.RandomState | None = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
         n_jobs: int | None = None,
     ) -> None:
         self.C = C
@@ -107,6 +101,7 @@ class SVC(ClassifierMixin, KernelMachine):
         self.gamma = gamma
         self.coef0 = coef0
         self.shrinking = shrinking
+        self.probability = probability
         self.tol = tol
         self.cache_size = cache_size
         self.class_weight = class_weight
@@ -115,88 +110,79 @@ class SVC(ClassifierMixin, KernelMachine):
         self.decision_function_shape = decision_function_shape
         self.break_ties = break_ties
         self.random_state = random_state
+        self.max_time = max_time
+        self.warm_start = warm_start
         self.n_jobs = n_jobs
 
-    def decision_function(self, X: Any) -> Array:
-        """Shape (rows,) for two classes, where positive means the second.
-
-        For more, shape (rows, classes) with "ovr" and (rows, pairs) with "ovo".
-        """
-        X = self._read_for_prediction(X)
-        if len(self.classes_) == 2:
-            return self._decide(X, np.ravel)
-        if self.decision_function_shape == "ovo":
-            return self._decide(X, np.asarray)
-        return self._decide(X, lambda decisions: self._votes(decisions, True))
-
-    def predict(self, X: Any) -> Array:
-        """The class with the most votes, for each row."""
-        X = self._read_for_prediction(X)
-        if self.break_ties and self.decision_function_shape == "ovo":
-            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
-        return self.classes_.take(self._decide(X, self._winners))
-
-    def _decide(self, X: Any, reduce: Callable[[Array], Array]) -> Array:
-        """`reduce` of the pairs' decisions, taken in blocks because pairs can be many."""
-        rows, pairs = count_rows(X), len(self.intercept_)
-        with Team(self.n_jobs) as team:
-            if rows * pairs <= _DECISIONS_AT_ONCE:
-                return reduce(self._expansion.decisions(X, rows, team))
-            return np.concatenate([
-                reduce(self._expansion.decisions(take_rows(X, part), part.stop - part.start, team))
-                for part in row_blocks(rows, pairs, _DECISIONS_AT_ONCE)
-            ])  # fmt: skip
-
-    def _winners(self, decisions: Array) -> Array:
-        if len(self.classes_) == 2:
-            return (decisions[:, 0] >= 0).astype(np.intp)
-        return self._votes(decisions, bool(self.break_ties)).argmax(axis=1)
-
-    def _votes(self, decisions: Array, with_confidence: bool) -> Array:
-        classes = (1 + math.isqrt(1 + 8 * decisions.shape[1])) // 2
-        scores = np.zeros((len(decisions), classes))
-        tally(decisions, with_confidence, scores)
-        return scores
-
-    def _fit(
-        self, X: Any, rows: Array, y: Array, weights: Array, settings: Settings, team: Team
-    ) -> Sequence[Solution]:
-        classes, labels = encode_labels(y[rows])
-        by_class = class_weights(self.class_weight, classes, np.bincount(labels, weights), y)
-        kept = by_class > 0
-        require_two_classes(np.count_nonzero(kept))
-        bounds = weighted_bounds(float(self.C), weights * by_class[labels])
-        self.classes_, self.class_weight_ = classes[kept], by_class[kept]
-        labels = np.where(kept, np.cumsum(kept) - 1, -1)[labels]
-
-        kernel = self._choice.training_matrix(X, rows, weights)
-        solutions = solve_pairs(kernel, labels, bounds, self.classes_.tolist(), settings, team)
-        if len(solutions) == 1:  # scikit-learn turns the sign round for two classes
-            solutions[0].coefficients *= -1
-            solutions[0].intercept *= -1
-        self._store(
-            X, rows, kernel, solutions, *_libsvm_layout(solutions, labels, len(self.classes_))
-        )
-        self.n_iter_ = np.array([solution.steps for solution in solutions])
-        return solutions
+    def _bounds(self, costs: Array, labels: Array) -> tuple[Array, None]:
+        return weighted_bounds(float(self.C), costs), None
 
 
-def _libsvm_layout(
-    solutions: Sequence[Solution], labels: Array, classes: int
-) -> tuple[Array, Array, Array]:
-    """The support rows in order of class, their coefficients, and their number in each class.
+class NuSVC(KernelClassifier):
+    """Nu-support vector classification, a stand-in for `sklearn.svm.NuSVC`.
 
-    A support vector of class i has its coefficient against class j in row j, or j - 1 if j > i.
+    Parameters
+    ----------
+    nu : float, default=0.5
+        For each pair of classes, at most this share of the weight violates the margin, and at
+        least this share is support vectors.
+
+    The other parameters and the attributes are those of `fastml.SVC`.
     """
-    rows = np.concatenate([solution.rows for solution in solutions])
-    support = np.unique(rows)
-    support = support[np.argsort(labels[support], kind="stable")]
-    column_of = np.empty(len(labels), np.intp)
-    column_of[support] = np.arange(len(support))
-    coefficients = np.zeros((classes - 1, len(support)))
-    i, j = np.repeat(
-        list(combinations(range(classes), 2)), [len(s.rows) for s in solutions], axis=0
-    ).T
-    lines = np.where(labels[rows] == i, j - 1, i)
-    coefficients[lines, column_of[rows]] = np.concatenate([s.coefficients for s in solutions])
-    return support, coefficients, np.bincount(labels[support], minlength=classes)
+
+    __module__ = "fastml"
+    _rules: ClassVar[dict[str, rules.Rule]] = {**KernelClassifier._rules, "nu": rules.NU}
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: str | Callable[[Any, Any], Any] = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: Mapping[Any, float] | str | None = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: int | np.random.RandomState | None = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.nu = nu
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.shrinking = shrinking
+        self.probability = probability
+        self.tol = tol
+        self.cache_size = cache_size
+        self.class_weight = class_weight
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.decision_function_shape = decision_function_shape
+        self.break_ties = break_ties
+        self.random_state = random_state
+        self.max_time = max_time
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+
+    def _bounds(self, costs: Array, labels: Array) -> tuple[Array, float]:
+        totals = np.bincount(labels[labels >= 0], costs[labels >= 0])
+        largest = 2 * totals.min() / (totals.min() + totals.max()) * (1 + 1e-12)
+        if self.nu > largest:
+            light, heavy = self.classes_[[totals.argmin(), totals.argmax()]].tolist()
+            raise ValueError(
+                f"The specified nu is infeasible: the largest feasible nu is "
+                f"{Context(6, ROUND_FLOOR).create_decimal(largest).normalize():f}, twice the share "
+                f"of class {light!r} in its weight together with class {heavy!r}."
+            )
+        # Only the weights' ratios matter, and tiny ones would make `tol` too easy to meet.
+        return weighted_bounds(1 / min(1, costs.max()), costs), float(self.nu)

@@ -1,22 +1,47 @@
-"""The support vector regressor."""
+"""The support vector regressors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, ClassVar
 
-import numpy as np
 from sklearn.base import RegressorMixin
 
 from fastml._arrays import Array
 from fastml._estimators import parameters as rules
-from fastml._estimators.base import KernelMachine
+from fastml._estimators.base import KernelMachine, Training
 from fastml._estimators.kernel_choice import count_rows
-from fastml._estimators.validation import as_numbers, weighted_bounds
-from fastml._solvers.machines import solve_regression
-from fastml._solvers.problem import Settings, Solution
+from fastml._estimators.validation import as_numbers, as_targets, weighted_bounds
+from fastml._solvers.layout import Fit
+from fastml._solvers.single import SingleMachine
 from fastml._threads import Team
 
 
-class SVR(RegressorMixin, KernelMachine):
+class KernelRegressor(RegressorMixin, KernelMachine):
+    _rules: ClassVar[dict[str, rules.Rule]] = {
+        **KernelMachine._rules,
+        "C": rules.POSITIVE._replace(
+            description="a finite number > 0 (regression has no hard margin)"
+        ),
+    }
+    C: float
+
+    def predict(self, X: Any) -> Array:
+        """The fitted function's value at each row."""
+        X = self._read_for_prediction(X)
+        with Team(self.n_jobs) as team:
+            return self._expansion.decisions(X, count_rows(X), team).ravel()
+
+    def _read_targets(self, y: Any, rows: int) -> Array:
+        return as_numbers(self, as_targets(self, y, rows))
+
+    def _machine(self, training: Training) -> SingleMachine:
+        bounds = weighted_bounds(float(self.C), training.weights)
+        return SingleMachine(
+            training.kernel, training.y[training.rows], bounds, self._start(training, bounds),
+            training.settings, training.team,
+        )  # fmt: skip
+
+
+class SVR(KernelRegressor):
     """Epsilon-support vector regression, a stand-in for `sklearn.svm.SVR`.
 
     Parameters
@@ -25,7 +50,8 @@ class SVR(RegressorMixin, KernelMachine):
         The cost of each unit of error beyond `epsilon`. It must be finite.
     epsilon : float, default=0.1
         Errors up to this size, in the target's units, cost nothing.
-    kernel, degree, gamma, coef0, tol, shrinking, cache_size, verbose, max_iter, n_jobs
+    kernel, degree, gamma, coef0, tol, shrinking, cache_size, verbose, max_iter, max_time,
+    warm_start, n_jobs
         As for `fastml.SVC`.
 
     Attributes
@@ -33,14 +59,13 @@ class SVR(RegressorMixin, KernelMachine):
     support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_, n_iter_, fit_status_,
     shape_fit_, n_features_in_, feature_names_in_
         With scikit-learn's shapes and signs.
+    converged_, gap_
+        As for `fastml.SVC`.
     """
 
     __module__ = "fastml"
     _rules: ClassVar[dict[str, rules.Rule]] = {
-        **KernelMachine._rules,
-        "C": rules.POSITIVE._replace(
-            description="a finite number > 0 (regression has no hard margin)"
-        ),
+        **KernelRegressor._rules,
         "epsilon": rules.NON_NEGATIVE,
     }
 
@@ -58,6 +83,8 @@ class SVR(RegressorMixin, KernelMachine):
         cache_size: float = 200,
         verbose: bool | int = False,
         max_iter: int = -1,
+        max_time: float | None = None,
+        warm_start: bool = False,
         n_jobs: int | None = None,
     ) -> None:
         self.kernel = kernel
@@ -71,23 +98,60 @@ class SVR(RegressorMixin, KernelMachine):
         self.cache_size = cache_size
         self.verbose = verbose
         self.max_iter = max_iter
+        self.max_time = max_time
+        self.warm_start = warm_start
         self.n_jobs = n_jobs
 
-    def predict(self, X: Any) -> Array:
-        """The fitted function's value at each row."""
-        X = self._read_for_prediction(X)
-        with Team(self.n_jobs) as team:
-            return self._expansion.decisions(X, count_rows(X), team).ravel()
+    def _solve(self, training: Training) -> Fit:
+        return self._machine(training).regression(float(self.epsilon))
 
-    def _fit(
-        self, X: Any, rows: Array, y: Array, weights: Array, settings: Settings, team: Team
-    ) -> Sequence[Solution]:
-        y = as_numbers(self, y)[rows]
-        bounds = weighted_bounds(float(self.C), weights)
-        kernel = self._choice.training_matrix(X, rows, weights)
-        solution = solve_regression(kernel, y, bounds, float(self.epsilon), settings, team)
-        order = np.argsort(solution.rows)
-        coefficients, sizes = solution.coefficients[None, order], np.array([len(order)])
-        self._store(X, rows, kernel, [solution], solution.rows[order], coefficients, sizes)
-        self.n_iter_ = solution.steps
-        return [solution]
+
+class NuSVR(KernelRegressor):
+    """Nu-support vector regression, a stand-in for `sklearn.svm.NuSVR`.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        Sets the tube's width so that at most this share of the rows lies outside it.
+
+    The other parameters and the attributes are those of `fastml.SVR`.
+    """
+
+    __module__ = "fastml"
+    _rules: ClassVar[dict[str, rules.Rule]] = {**KernelRegressor._rules, "nu": rules.NU}
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        C: float = 1.0,
+        kernel: str | Callable[[Any, Any], Any] = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.nu = nu
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.shrinking = shrinking
+        self.tol = tol
+        self.cache_size = cache_size
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+
+    def _solve(self, training: Training) -> Fit:
+        return self._machine(training).nu_regression(float(self.nu))

@@ -76,9 +76,8 @@ def _all_finite(X: Array) -> bool:
 
 def as_targets(estimator: Any, y: Any, rows: int) -> Array:
     if y is None:
-        raise ValueError(
-            f"{type(estimator).__name__} requires y to be passed, but the target y is None."
-        )
+        name = estimator if isinstance(estimator, str) else type(estimator).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
     if type(y) is not np.ndarray or y.ndim != 1 or y.dtype.kind not in "biu":
         _refuse_hidden_gaps(y, "y")
         y = column_or_1d(y, warn=True)

@@ -66,20 +66,37 @@ class Planes(Expansion):
                 out += X @ self.planes.T
 
 
-class KernelExpansion(Expansion):
+class Remembered(Expansion):
+    """Another expansion, whose sums on the rows `X` are already known."""
+
+    def __init__(self, expansion: Expansion, X: Any, sums: Array) -> None:
+        super().__init__(expansion.intercepts)
+        self._expansion, self._X, self._sums = expansion, X, sums
+
+    def _add_to(self, out: Array, X: Any, team: Team) -> None:
+        known = self._X
+        if sp.issparse(X) and sp.issparse(known):
+            same = X.shape == known.shape and not (known != X).nnz
+        else:
+            same = X is known or (isinstance(X, np.ndarray) and np.array_equal(X, known))
+        if same:
+            out += self._sums
+        else:
+            self._expansion._add_to(out, X, team)
+
+
+class Terms:
     """Sums over support vectors, which are sorted by class; `coefficients` has LIBSVM's layout."""
 
-    def __init__(self, coefficients: Array, class_sizes: Array, intercepts: Array) -> None:
-        super().__init__(intercepts)
+    def __init__(self, coefficients: Array, class_sizes: Array) -> None:
         self._coefficients, self._class_sizes = coefficients, class_sizes
         lines = max(1, len(class_sizes) - 1)
         _require_whole(coefficients.shape == (lines, class_sizes.sum()) and class_sizes.min() >= 0)
-        _require_whole(len(intercepts) == lines * (lines + 1) // 2)
 
-    def _combine(self, values: Array, out: Array) -> None:
+    def combine(self, values: Array, out: Array) -> None:
         """Add the outputs for kernel values of shape (rows, support vectors)."""
         _require_whole(values.shape[1] == self._coefficients.shape[1])
-        if len(self.intercepts) == 1:
+        if len(self._coefficients) == 1:
             out[:, 0] += np.einsum("ij,j->i", values, self._coefficients[0])
         else:
             one_vs_one.add_decisions(values, *self._packed_coefficients, out)
@@ -92,6 +109,13 @@ class KernelExpansion(Expansion):
         ]
 
 
+class KernelExpansion(Terms, Expansion):
+    def __init__(self, coefficients: Array, class_sizes: Array, intercepts: Array) -> None:
+        Terms.__init__(self, coefficients, class_sizes)
+        Expansion.__init__(self, intercepts)
+        _require_whole(len(intercepts) == len(coefficients) * (len(coefficients) + 1) // 2)
+
+
 class SuppliedExpansion(KernelExpansion):
     """`values(X, rows)` gives the kernel between a slice of X and the support vectors."""
 
@@ -102,7 +126,7 @@ class SuppliedExpansion(KernelExpansion):
     def _add_to(self, out: Array, X: Any, team: Team) -> None:
         if count := self._coefficients.shape[1]:
             for part in row_blocks(len(out), count, VALUES_AT_ONCE):
-                self._combine(
+                self.combine(
                     np.require(self._values(X, part), np.float64, ["C", "A", "W"]), out[part]
                 )
 
@@ -143,7 +167,7 @@ class NamedExpansion(KernelExpansion):
             for top in range(share.start, share.stop, block):
                 part = slice(top, min(top + block, share.stop))
                 store_values(sweep, left, rows[part], values)
-                self._combine(values[: part.stop - top], out[part])
+                self.combine(values[: part.stop - top], out[part])
 
         team.over_rows(work, len(rows), count * (left.cycles + len(self._coefficients) / 8))
 

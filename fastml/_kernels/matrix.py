@@ -1,12 +1,13 @@
 """The training rows' kernel matrix, which is never held whole."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fastml._arrays import Array, aligned_empty, round_up, row_blocks
+from fastml._arrays import Array, Matrix, aligned_empty, round_up, row_blocks
 from fastml._native.vectors import VECTOR_BYTES
 from fastml._threads import Team
 
@@ -23,6 +24,7 @@ class KernelMatrix(ABC):
     worth_caching = False  # whether computing a value costs much more than reading one
     thread_safe = True
     cycles = 1.0
+    features: float = math.inf  # the width of `feature_rows`, where there are any
 
     @abstractmethod
     def fill(self, rows: Array, columns: Array, out: Array, team: Team) -> None:
@@ -41,6 +43,10 @@ class KernelMatrix(ABC):
     def in_float32(self) -> "KernelMatrix | None":
         """A faster, rougher twin, if there is one."""
         return None
+
+    def feature_rows(self, rows: Array) -> Matrix:
+        """Vectors whose dot products are the kernel values."""
+        raise NotImplementedError
 
     def first_equal_rows(self, targets: Array) -> Array | None:
         """For each row, the first that has the same values and target, if that is worth knowing."""

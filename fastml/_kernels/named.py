@@ -16,7 +16,7 @@ from fastml._kernels.points import (
     padded_weights,
     store_values,
 )
-from fastml._kernels.tables import combine_sparse_rows, first_equal_rows
+from fastml._kernels.tables import centred_columns, first_equal_rows, used_columns
 from fastml._native import matrices
 from fastml._native.tiles import CITY_DISTANCE, DECAY, IDENTITY, TANH, Formula
 from fastml._threads import Team
@@ -133,14 +133,19 @@ class NamedKernel(KernelMatrix):
 class LinearKernel(NamedKernel):
     """Sums collapse into one weight vector, so a product costs one pass over the rows.
 
-    Dense rows are centred. The dual variables sum to zero, so only the intercept notices.
+    Where the dual variables sum to zero, only the intercept notices if the rows are `centred`.
     """
 
-    def __init__(self, formula: Formula, X: Matrix) -> None:
-        self._centre = None if sp.issparse(X) else X[:: 1 + len(X) // 256].mean(axis=0)
-        X = X if self._centre is None else X - self._centre
+    def __init__(self, formula: Formula, X: Matrix, centred: bool) -> None:
+        self._width, self._columns = X.shape[1], None
+        if sp.issparse(X):
+            self._columns, X = used_columns(X)
+        X, self._centre = centred_columns(X) if centred else (X, np.zeros(X.shape[1]))
         super().__init__(as_points(formula, X)[0], X)
-        self.worth_caching = False
+        self.worth_caching, self.features = False, X.shape[1]
+
+    def feature_rows(self, rows: Array) -> Matrix:
+        return self._X[rows]
 
     def add_product(
         self, rows: Array, columns: Array, weights: Array, sums: Array, team: Team
@@ -152,12 +157,23 @@ class LinearKernel(NamedKernel):
             self._points.row_bytes / 4 + 10,
         )
 
-    def planes(self, coefficients: Matrix, intercepts: Array) -> tuple[Matrix, Array]:
-        """Weights and intercepts for uncentred rows, from CSR coefficients (models x rows)."""
-        if self._centre is None:
-            return combine_sparse_rows(coefficients, self._X), intercepts
+    def planes(
+        self, coefficients: Matrix, known: dict[int, Array], intercepts: Array
+    ) -> tuple[Matrix, Array]:
+        """Weights and intercepts for the original rows, from CSR coefficients (models x rows).
+
+        `known` holds the weights of the models that were solved in feature space.
+        """
         planes = coefficients @ self._X
-        return planes, intercepts - np.einsum("ij,j->i", planes, self._centre)
+        if known:
+            planes = planes if self._columns is None else planes.toarray()
+            planes[list(known)] = list(known.values())
+        intercepts = intercepts - (planes * self._centre).sum(axis=1)
+        if self._columns is not None:
+            narrow = sp.csr_array(planes).sorted_indices()
+            parts = narrow.data, self._columns[narrow.indices], narrow.indptr
+            planes = sp.csr_array(parts, shape=(len(intercepts), self._width))
+        return planes, intercepts
 
     def in_float32(self) -> None:
         return None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.sparse as sp
 
-from fastml._arrays import Array, Matrix, dot, row_blocks
+from fastml._arrays import Array, Matrix, row_blocks
 
 _NARROW = 64  # features
 _DENSE_FROM = 0.25  # share of stored entries, above which a narrow table is faster dense
@@ -47,44 +47,48 @@ def without_unused_features(*tables: Matrix) -> Sequence[Matrix]:
     ]
 
 
-def combine_sparse_rows(coefficients: Matrix, X: Matrix) -> Matrix:
-    """coefficients @ X for CSR matrices, without SciPy's scratch number per feature."""
-    present, features = np.unique(X.indices, return_inverse=True)
-    narrow = coefficients @ sp.csr_array(
-        (X.data, features, X.indptr), shape=(X.shape[0], len(present) + 1)
-    )
-    narrow.sort_indices()
-    return sp.csr_array(
-        (narrow.data, present[narrow.indices], narrow.indptr), shape=(narrow.shape[0], X.shape[1])
-    )
+def used_columns(X: Matrix) -> tuple[Array, Matrix]:
+    """The columns of a CSR table that have entries, at least one, and the table of those alone."""
+    if X.shape[1] > max(HASHED_FROM, X.nnz):
+        columns, indices = np.unique(X.indices, return_inverse=True)
+    else:
+        used = np.zeros(X.shape[1], bool)
+        used[X.indices] = True
+        columns = np.flatnonzero(used)
+        indices = X.indices if used.all() else (used.cumsum(dtype=X.indices.dtype) - 1)[X.indices]
+    columns = columns if len(columns) else np.zeros(1, np.intp)
+    return columns, sp.csr_array((X.data, indices, X.indptr), shape=(X.shape[0], len(columns)))
 
 
-def entry_variance(X: Matrix, weights: Array) -> float:
-    """The variance of all entries, each row counted `weights` times. NaN if float64 cannot tell."""
+def centred_columns(X: Matrix) -> tuple[Matrix, Array]:
+    """X less a typical row, and that row. A sparse table keeps its zeros: only full columns move."""
+    centre = X[:: 1 + X.shape[0] // 256].mean(axis=0)
+    if not sp.issparse(X):
+        return X - centre, centre
+    centre *= np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0]
+    data = X.data - centre[X.indices] if centre.any() else X.data
+    return sp.csr_array((data, X.indices, X.indptr), shape=X.shape), centre
+
+
+def column_moments(X: Matrix, weights: Array) -> tuple[Array, Array, Array]:
+    """The columns that have entries, their means and their variances, rows counted by weight."""
     shares = weights / weights.max()
-    shares /= shares.sum() * X.shape[1]
-    with np.errstate(all="ignore"):
-        variance = _sparse_variance(X, shares) if sp.issparse(X) else _dense_variance(X, shares)
-    if 1e-290 < variance < 1e290 and variance > 1e-26 * float(X[0, 0]) * float(X[0, 0]):
-        return variance
-    # Rare: tell constant data from rounding noise, overflow and underflow.
-    return 0.0 if X.max() == X.min() else variance if 1e-290 < variance < 1e290 else np.nan
+    shares /= shares.sum()
+    if not sp.issparse(X):
+        means, variances = np.einsum("i,ij->j", shares, X), np.zeros(X.shape[1])
+        for rows in row_blocks(len(X), X.shape[1], 1 << 15):
+            centred = X[rows] - means
+            variances += np.einsum("i,ij->j", shares[rows], np.square(centred, out=centred))
+        return np.arange(X.shape[1]), means, variances
+    columns, X = used_columns(X)
+    shares = np.repeat(shares, np.diff(X.indptr))
 
+    def totals(values: Array | float) -> Array:
+        return np.bincount(X.indices, shares * values, len(columns))
 
-def _dense_variance(X: Array, shares: Array) -> float:
-    mean, variance = dot(np.einsum("ij->i", X), shares), 0.0
-    for rows in row_blocks(len(X), X.shape[1], 1 << 15):
-        centred = X[rows] - mean
-        variance += dot(np.einsum("ij,ij->i", centred, centred), shares[rows])
-    return variance
-
-
-def _sparse_variance(X: Matrix, shares: Array) -> float:
-    lengths = np.diff(X.indptr)
-    entry_shares = np.repeat(shares, lengths)
-    mean = dot(X.data, entry_shares)
-    zeros = dot(shares, float(X.shape[1]) - lengths)
-    return dot(np.square(X.data - mean), entry_shares) + zeros * mean * mean
+    means, zeros = totals(X.data), 1 - totals(1.0)
+    zeros[np.bincount(X.indices, minlength=len(columns)) == X.shape[0]] = 0
+    return columns, means, totals(np.square(X.data - means[X.indices])) + zeros * means * means
 
 
 def first_equal_rows(X: Matrix, targets: Array, fingerprints: Array) -> Array | None:

@@ -42,7 +42,7 @@ def solve_by_coordinates(
         order, slack = order[order >= 0], _SLACK_SHARE * sums[1]
 
         penalty = inner(live, strengths * live) / 2
-        spent = passes >= min(_MOST_PASSES, account.max_iter / 2)
+        spent = passes >= min(_MOST_PASSES, account.max_iter / 2) or account.spent
         objective = account.objective if account.objective < math.inf else 2 * penalty
         if spent or unchecked == _EPOCHS_PER_CHECK or not sums[0] > account.aim * objective:
             loss.score(planes, loss.scores)

@@ -102,6 +102,8 @@ class Descent:
             self._cost, epochs = float(new_costs[-1]), epochs + len(new_costs)
             if plan.tol is not None and abs(new_changes[-1]) < plan.tol:
                 outcome = Outcome.CONVERGED
+            elif epochs < plan.max_iter and self._problem.design.team.out_of_time:
+                outcome = Outcome.MAX_TIME
             if batches > 1 and plan.rate is None:  # noise sets a floor for each rate
                 idle, best = (0 if self._cost < best else idle + 1), min(best, self._cost)
                 if idle >= _IDLE_EPOCHS and idle * batches >= _IDLE_STEPS:
@@ -109,7 +111,7 @@ class Descent:
             if reporter.due:
                 reporter.show(f"epoch {epochs:,}, cost {self._cost:.6g}")
 
-        history = np.concatenate(costs)
+        history, self.last_change = np.concatenate(costs), abs(float(changes[-1][-1]))
         if self._problem.quadratic is not None and self._cost < _CANCELLED * start:
             later = np.cumsum(np.concatenate(changes)[:0:-1])[::-1]
             last = self._problem.cost_and_gradient(self.theta)[0]

@@ -9,6 +9,7 @@ from fastml._arrays import Array, inner
 from fastml._linear.cholesky import LARGEST_MATRIX, Cholesky
 from fastml._linear.losses import Loss, MarginLoss
 from fastml._linear.objective import Account
+from fastml._threads import Team
 
 _REDUCTION, _MOST_STEPS = 0.05, 500
 _STEPS_PER_ITERATION = 20  # so that max_iter bounds the time of conjugate gradients too
@@ -43,7 +44,7 @@ class Directions:
             precondition = self._through_rows(row_weights[0], size)
         else:
             precondition = self._by_diagonal(row_weights, ridge)
-        direction, steps = _conjugate_gradients(times_hessian, -gradient, precondition)
+        direction, steps = _conjugate_gradients(times_hessian, -gradient, precondition, design.team)
         spare = account.max_iter - account.iterations - 1
         account.iterations += max(0, min(spare, steps // _STEPS_PER_ITERATION))
         return direction
@@ -81,12 +82,14 @@ class Directions:
 
 
 def _conjugate_gradients(
-    times: Operator, residual: Array, precondition: Operator
+    times: Operator, residual: Array, precondition: Operator, team: Team
 ) -> tuple[Array, int]:
     solution, direction = np.zeros_like(residual), precondition(residual)
     energy = first_energy = inner(residual, direction)
     steps = 0
     while steps < _MOST_STEPS and energy > _REDUCTION**2 * first_energy:
+        if steps and team.out_of_time:
+            break
         bend, steps = times(direction), steps + 1
         if not (curvature := inner(direction, bend)) > 0:
             break

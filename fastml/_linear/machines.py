@@ -40,6 +40,7 @@ class Task:
     verbose: bool
     planes: Array | None = None  # to start from: weights and intercept, one row per output
     duals: Array | None = None
+    iterations: int = 0  # already made
 
 
 @dataclass
@@ -55,7 +56,7 @@ class Result:
 def solve(design: Design, task: Task, *, keep_duals: bool) -> Result:
     loss, account = _minimise(design, task, slice(None), 1.0)
     outcome = account.close()
-    duals = loss.duals[:, : design.rows] if keep_duals else None
+    duals = loss.duals[:, : design.rows] if keep_duals or outcome is Outcome.MAX_TIME else None
     planes, value, costs = (
         account.planes[:, : design.features + 1],
         float(loss.measure()[0]),
@@ -68,7 +69,8 @@ def solve(design: Design, task: Task, *, keep_duals: bool) -> Result:
 
 def _minimise(design: Design, task: Task, rows: slice, factor: float) -> tuple[Loss, Account]:
     loss, strengths = task.loss(design, rows, factor), task.penalty.strengths(design.features)
-    account = Account(task.tol, task.max_iter, design.X.size, Reporter(task.title, task.verbose))
+    account = Account(task.tol, task.max_iter, design, Reporter(task.title, task.verbose))
+    account.iterations = task.iterations
     planes, weights = design.planes(loss.outputs), len(strengths) * loss.outputs
     narrow = weights <= _NARROW and isinstance(loss, MarginLoss)
     if task.planes is not None:
@@ -101,7 +103,9 @@ def _minimise(design: Design, task: Task, rows: slice, factor: float) -> tuple[L
 
 
 def _rough(task: Task) -> Task:
-    return replace(task, tol=_ROUGH_TOL, max_iter=_ROUGH_ITERATIONS, verbose=False, duals=None)
+    return replace(
+        task, tol=_ROUGH_TOL, max_iter=_ROUGH_ITERATIONS, verbose=False, duals=None, iterations=0
+    )
 
 
 def _intercept_spoils(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastml._arrays import Array
+from fastml._linear.design import Design
 from fastml._outcome import Outcome
 from fastml._progress import Reporter
 
@@ -39,11 +40,12 @@ class Account:
     `gap` is the duality gap over the objective, which bounds the objective's relative error.
     """
 
-    def __init__(self, tol: float, max_iter: int, entries: int, reporter: Reporter) -> None:
+    def __init__(self, tol: float, max_iter: int, design: Design, reporter: Reporter) -> None:
         self.tol, self.max_iter, self._reporter = tol, max_iter, reporter
+        self._team = design.team
         # The weights' error goes as the root of the gap, so a tight tol is squared.
         self.aim = max(ROUNDING, tol * min(1, tol / _DEFAULT_TOL))
-        if entries <= _SMALL_DATA and tol <= _DEFAULT_TOL:
+        if design.X.size <= _SMALL_DATA and tol <= _DEFAULT_TOL:
             self.aim = min(self.aim, 1e-10)
         self.iterations, self.gap, self.objective = 0, math.inf, math.inf
         self.planes = np.empty(0)
@@ -60,10 +62,15 @@ class Account:
         self.gap = min(self.gap, relative)
         if self._reporter.due:
             self._reporter.show(self._figures())
-        return self.gap <= self.aim or self.iterations >= self.max_iter
+        return self.gap <= self.aim or self.spent
+
+    @property
+    def spent(self) -> bool:
+        return self.iterations >= self.max_iter or (self.iterations > 0 and self._team.out_of_time)
 
     def close(self) -> Outcome:
-        outcome = Outcome.MAX_ITER if self.iterations >= self.max_iter else Outcome.STALLED
+        outcome = Outcome.MAX_TIME if self._team.out_of_time else Outcome.STALLED
+        outcome = Outcome.MAX_ITER if self.iterations >= self.max_iter else outcome
         outcome = Outcome.CONVERGED if self.gap <= max(self.tol, _FULL_PRECISION) else outcome
         self._reporter.show(self._figures(), outcome.value)
         return outcome

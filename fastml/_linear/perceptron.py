@@ -11,6 +11,7 @@ from fastml._native import perceptron as loop
 from fastml._native.shuffling import shuffle
 from fastml._outcome import Outcome
 from fastml._progress import Reporter
+from fastml._threads import Team
 
 _EXACT_NORMS_UP_TO = 2048  # sparse features; wider, a pass over all weights per mistake is too dear
 
@@ -44,6 +45,7 @@ class Training:
     plane: Array
     total: Array
     steps: float = 0.0
+    gain: float = math.inf  # of the last epoch, over the best before it
     costs: list[float] = field(default_factory=list)
     mistakes: list[int] = field(default_factory=list)
     outcome: Outcome = Outcome.MAX_ITER
@@ -53,9 +55,20 @@ class PerceptronTrainer:
     """`steps` holds each row's label times its weight and the learning rate."""
 
     def __init__(
-        self, design: Design, steps: Array, start: Array, schedule: Schedule, seed: int
+        self,
+        design: Design,
+        steps: Array,
+        start: Array,
+        schedule: Schedule,
+        seed: int,
+        validation: Validation | None,
     ) -> None:
         self._design, self._steps, self._schedule = design, steps, schedule
+        self._validation, self._result = validation, Training(*np.empty((2, 0)))
+        self._order = (
+            np.arange(design.rows) if validation is None else np.flatnonzero(~validation.held_out)
+        )
+        self._best, self._idle = math.inf, 0
         self._random, features = np.random.default_rng(seed), design.features
         self._rule = loop.Rule(
             decay=max(0.0, 1.0 - schedule.l2 * schedule.eta),
@@ -78,28 +91,34 @@ class PerceptronTrainer:
         state.numbers[[loop.INTERCEPT, loop.SCALE]] = start[features], 1
         state.numbers[[loop.SQUARED_NORM, loop.L1_NORM]] = loop.settle(self._rule, state, features)
 
-    def run(self, validation: Validation | None, reporter: Reporter) -> Training:
-        schedule, design = self._schedule, self._design
-        order = (
-            np.arange(design.rows) if validation is None else np.flatnonzero(~validation.held_out)
+    def run(self, team: Team, reporter: Reporter) -> Training:
+        """Called again after time has run out, it goes on."""
+        design = self._design = Design(self._design.X, team)
+        schedule, validation, order, result = (
+            self._schedule,
+            self._validation,
+            self._order,
+            self._result,
         )
-        result, best, idle = Training(*np.empty((2, 0))), math.inf, 0
+        result.outcome = Outcome.MAX_ITER
         # Once nothing is misclassified, only a penalty or the average can still change the model.
         may_settle = not (schedule.l1 or schedule.l2 or schedule.average)
         while len(result.costs) < schedule.max_iter and result.outcome is Outcome.MAX_ITER:
             loss, penalty, mistakes = self._epoch(order)
             result.costs.append(loss / len(order))
             result.mistakes.append(mistakes)
+            objective = (
+                (loss + penalty) / len(order) if validation is None else -self._accuracy(validation)
+            )
             if schedule.tol is not None:
-                objective = (
-                    (loss + penalty) / len(order)
-                    if validation is None
-                    else -self._accuracy(validation)
-                )
-                idle = idle + 1 if objective > best - schedule.tol else 0
-                best = min(best, objective)
-            if idle >= schedule.patience or (may_settle and mistakes == 0):
+                self._idle = self._idle + 1 if objective > self._best - schedule.tol else 0
+            settled = may_settle and mistakes == 0
+            result.gain = 0.0 if settled else max(0.0, self._best - objective)
+            self._best = min(self._best, objective)
+            if settled or self._idle >= schedule.patience:
                 result.outcome = Outcome.CONVERGED
+            elif len(result.costs) < schedule.max_iter and team.out_of_time:
+                result.outcome = Outcome.MAX_TIME
             elif reporter.due:
                 reporter.show(_figures(result))
         reporter.show(_figures(result), result.outcome.value)

@@ -4,7 +4,8 @@ The *basis* is a set of variables that move together. Each step solves for the b
 keeps their sum, and follows it as far as the objective rises and the bounds allow. A variable that
 meets a bound leaves the basis; when none does, the worst violator enters.
 
-The Cholesky factor is of K + shift, which equals K on moves that sum to zero. Where the basis is
+Variables that share a sum are a *group*: all of them, or with a fixed mass those of one side. The
+Cholesky factor is of K + shift within each group, which equals K on moves that keep the sums. Where the basis is
 singular a floored pivot makes the move follow the flat direction, which ends at a bound. The line
 search uses K itself, so a poor factor costs time but never lowers the objective.
 """
@@ -13,7 +14,7 @@ from math import hypot, inf, sqrt
 from typing import Any, NamedTuple
 
 from fastml._native.algebra import add_multiple, solve_lower, solve_upper
-from fastml._native.jit import helper, native
+from fastml._native.jit import helper, inlined, native
 from fastml._native.memory import at
 from fastml._native.tiles import dot
 from fastml._native.variables import SNAP, Variables, fall_offset, is_free, rise_offset
@@ -31,6 +32,12 @@ class Basis(NamedTuple):
     side: Any
     factor: Any
     shift: float
+    fixed_mass: bool
+
+
+@inlined
+def _group(basis: Basis, side: float) -> int:
+    return int(basis.fixed_mass and side < 0)
 
 
 @helper
@@ -38,7 +45,8 @@ def _append(block: Any, basis: Basis, size: int, v: int) -> float:
     """Write the factor's next row, for variable `v`. Returns its pivot over its diagonal."""
     line = at(basis.factor, size * basis.factor.shape[1])
     for k in range(size):
-        line[k] = block[v, basis.order[k]] + basis.shift
+        together = _group(basis, basis.side[v]) == _group(basis, basis.side[basis.order[k]])
+        line[k] = block[v, basis.order[k]] + together * basis.shift
     solve_lower(basis.factor, size, line)
     diagonal = abs(block[v, v]) + basis.shift
     pivot = max(diagonal - dot(line, line, size), _PIVOT_FLOOR * diagonal)
@@ -71,26 +79,42 @@ def enter_free(
     """Add the independent free variables among start..stop. Returns the basis's new size."""
     alpha, _, low, high, _ = variables
     for v in range(start, stop):
-        if is_free(alpha[v], low[v], high[v]) and _append(block, basis, size, v) > _SOUND_PIVOT:
+        if is_free(alpha[v], low[v], high[v]):
             basis.side[v] = 1 if alpha[v] > 0 else -1
-            size += 1
+            if _append(block, basis, size, v) > _SOUND_PIVOT:
+                size += 1
+            else:
+                basis.side[v] = 0
     return size
 
 
 @helper
-def _find_direction(factor: Any, size: int, slopes: Any, direction: Any, ones: Any) -> None:
-    """Solve (K + shift) direction = slopes - constant, with sum(direction) = 0."""
+def _project_out(vector: Any, normal: Any, size: int) -> None:
+    length = dot(normal, normal, size)
+    if length > 0:
+        add_multiple(vector, -dot(normal, vector, size) / length, normal, size)
+
+
+@helper
+def _find_direction(
+    basis: Basis, size: int, slopes: Any, direction: Any, first: Any, second: Any
+) -> None:
+    """Solve (K + shift) direction = slopes - a constant per group, keeping each group's sum."""
     for k in range(size):
-        direction[k], ones[k] = slopes[k], 1.0
-    solve_lower(factor, size, direction)
-    solve_lower(factor, size, ones)
-    add_multiple(direction, -dot(ones, direction, size) / dot(ones, ones, size), ones, size)
-    solve_upper(factor, size, direction)
-    excess = 0.0
-    for k in range(size):
-        excess += direction[k]
-    for k in range(size):
-        direction[k] -= excess / size
+        second[k] = _group(basis, basis.side[basis.order[k]])
+        direction[k], first[k] = slopes[k], 1 - second[k]
+    solve_lower(basis.factor, size, direction)
+    solve_lower(basis.factor, size, first)
+    _project_out(direction, first, size)
+    if basis.fixed_mass:
+        solve_lower(basis.factor, size, second)
+        _project_out(second, first, size)
+        _project_out(direction, second, size)
+    solve_upper(basis.factor, size, direction)
+    for group in range(1 + basis.fixed_mass):  # what rounding has left
+        for k in range(size):
+            first[k] = _group(basis, basis.side[basis.order[k]]) == group
+        _project_out(direction, first, size)
 
 
 @helper
@@ -110,7 +134,7 @@ def _step(block: Any, variables: Variables, basis: Basis, size: int, work: Any) 
     reference = gradient[order[0]] - epsilon * basis.side[order[0]]
     for k in range(size):
         slopes[k] = gradient[order[k]] - epsilon * basis.side[order[k]] - reference
-    _find_direction(basis.factor, size, slopes, direction, spare)
+    _find_direction(basis, size, slopes, direction, spare, change)
 
     for v in range(count):
         change[v] = 0.0
@@ -139,6 +163,36 @@ def _step(block: Any, variables: Variables, basis: Basis, size: int, work: Any) 
     return size
 
 
+@helper
+def _inspect(
+    variables: Variables, basis: Basis, group: int
+) -> tuple[float, float, int, int, float]:
+    """A group's gap; its basis's spread and size; and its worst outsider, with the violation.
+
+    The violation is positive for a variable that should rise, and negative for one that should fall.
+    """
+    alpha, gradient, low, high, epsilon = variables
+    inner_top, inner_bottom, top, bottom, riser, faller, size = -inf, inf, -inf, inf, 0, 0, 0
+    for v in range(len(alpha)):
+        if basis.side[v]:
+            if _group(basis, basis.side[v]) == group:
+                slope = gradient[v] - epsilon * basis.side[v]
+                inner_top, inner_bottom = max(inner_top, slope), min(inner_bottom, slope)
+                size += 1
+            continue
+        gain = gradient[v] + rise_offset(alpha[v], high[v], epsilon)
+        loss = gradient[v] + fall_offset(alpha[v], low[v], epsilon)
+        if gain > top and _group(basis, alpha[v]) == group:
+            top, riser = gain, v
+        if loss < bottom and _group(basis, 1.0 if alpha[v] > 0 else -1.0) == group:
+            bottom, faller = loss, v
+    gap, spread = max(top, inner_top) - min(bottom, inner_bottom), inner_top - inner_bottom
+    above, below = top - inner_top, inner_bottom - bottom
+    if size == 0 or above > below:
+        return gap, spread, size, riser, max(above, 0.0)
+    return gap, spread, size, faller, -max(below, 0.0)
+
+
 @native
 def advance(
     block: Any, variables: Variables, basis: Basis, size: int, settled: bool,
@@ -148,35 +202,26 @@ def advance(
 
     `settled` says that the last step met no bound, so that the basis is at its own optimum.
     """
-    alpha, gradient, low, high, epsilon = variables
-    steps = 0
+    alpha, steps = variables.alpha, 0
     while steps < max_steps:
-        inner_top, inner_bottom, top, bottom, riser, faller = -inf, inf, -inf, inf, 0, 0
-        for v in range(len(alpha)):
-            gain = gradient[v] + rise_offset(alpha[v], high[v], epsilon)
-            loss = gradient[v] + fall_offset(alpha[v], low[v], epsilon)
-            if basis.side[v]:
-                slope = gradient[v] - epsilon * basis.side[v]
-                inner_top, inner_bottom = max(inner_top, slope), min(inner_bottom, slope)
-                continue
-            if gain > top:
-                top, riser = gain, v
-            if loss < bottom:
-                bottom, faller = loss, v
-        if not max(top, inner_top) - min(bottom, inner_bottom) > target:
+        solved, spread, v, violation, peers = True, 0.0, 0, 0.0, 0
+        for group in range(1 + basis.fixed_mass):
+            gap, own_spread, own_size, outsider, own_violation = _inspect(variables, basis, group)
+            spread = max(spread, own_spread)
+            if gap > target and (solved or abs(own_violation) > abs(violation)):
+                solved, v, violation, peers = False, outsider, own_violation, own_size
+        if solved:
             return SOLVED, steps, size, settled
 
-        spread = inner_top - inner_bottom
-        above, below = top - inner_top, inner_bottom - bottom
-        if size < 2 or (max(above, below) > spread and (settled or spread <= target / 2)):
-            v, sign = (riser, 1) if size == 0 or above > below else (faller, -1)
+        if abs(violation) > spread and (settled or spread <= target / 2):
+            basis.side[v] = 1 if (alpha[v] if alpha[v] != 0 else violation) > 0 else -1
             _append(block, basis, size, v)
-            basis.side[v] = sign if alpha[v] == 0 else 1 if alpha[v] > 0 else -1
             size += 1
-        if size > 1:
-            remaining = _step(block, variables, basis, size, work)
-            if remaining < 0:
-                return STUCK, steps, size, settled
-            settled, size = remaining == size, remaining
-            steps += 1
+            if peers == 0:  # alone in its group, it cannot move yet
+                continue
+        remaining = _step(block, variables, basis, size, work)
+        if remaining < 0:
+            return STUCK, steps, size, settled
+        settled, size = remaining == size, remaining
+        steps += 1
     return RUNNING, steps, size, settled

@@ -3,7 +3,7 @@
 from math import inf
 from typing import Any
 
-from fastml._native.jit import helper, native
+from fastml._native.jit import helper, inlined, native
 from fastml._native.memory import at
 from fastml._native.variables import Variables, fall_offset, is_free, rise_offset
 
@@ -31,6 +31,26 @@ def survey(variables: Variables, gains: Any, losses: Any) -> tuple[float, float,
     for v in range(len(alpha)):
         violators += (gains[v] >= bottom) | (losses[v] <= top)
     return top + poison, bottom + poison, free, violators
+
+
+@inlined
+def _middle(top: float, bottom: float) -> float:
+    return top if bottom == inf else bottom if top == -inf else (top + bottom) / 2
+
+
+@native
+def mass_multiplier(variables: Variables) -> float:
+    """The epsilon that centres both sides' slopes alike. The gap is then the worse side's."""
+    alpha, gradient, low, high, epsilon = variables
+    upper_top, upper_bottom, lower_top, lower_bottom = -inf, inf, -inf, inf
+    for v in range(len(alpha)):
+        a, slope = alpha[v], gradient[v]
+        upper_top = max(upper_top, slope if 0 <= a < high[v] else -inf)
+        upper_bottom = min(upper_bottom, slope if a > 0 else inf)
+        lower_top = max(lower_top, slope if a < 0 else -inf)
+        lower_bottom = min(lower_bottom, slope if low[v] < a <= 0 else inf)
+    half_distance = (_middle(upper_top, upper_bottom) - _middle(lower_top, lower_bottom)) / 2
+    return half_distance if abs(half_distance) < inf else epsilon  # shrinking may empty a side
 
 
 @helper
@@ -121,4 +141,4 @@ def intercept(variables: Variables) -> float:
             slopes, free = slopes + gain, free + 1
     if free:
         return slopes / free
-    return top if bottom == inf else bottom if top == -inf else (top + bottom) / 2
+    return _middle(top, bottom)

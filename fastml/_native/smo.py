@@ -19,7 +19,7 @@ from fastml._native.vectors import (
     store,
 )
 
-WORK_ROWS = 4
+WORK_ROWS = 6  # slopes, the diagonal, and the rise and fall offsets of two sides
 
 
 @inlined
@@ -30,7 +30,7 @@ def _best_lane(scores: Any, places: Any) -> tuple[float, int]:
 
 @inlined
 def _move_and_scan(
-    work: Any, pitch: int, line_i: Any, line_j: Any, step: float
+    work: Any, offsets: Any, pitch: int, line_i: Any, line_j: Any, step: float
 ) -> tuple[int, float, float]:
     """Apply a pair's step to the slopes. Return the best riser, its gain and the least loss."""
     width = lanes(work, VECTOR_BYTES)
@@ -40,10 +40,10 @@ def _move_and_scan(
         change = load(line_j, k, VECTOR_BYTES) - load(line_i, k, VECTOR_BYTES)
         slope = multiply_add(change, step, load(work, k, VECTOR_BYTES))
         store(work, k, slope)
-        gain = slope + load(work, pitch + k, VECTOR_BYTES)
+        gain = slope + load(offsets, k, VECTOR_BYTES)
         places = if_greater(gain, gains, here, places)
         gains = larger(gain, gains)
-        losses = smaller(slope + load(work, 2 * pitch + k, VECTOR_BYTES), losses)
+        losses = smaller(slope + load(offsets, pitch + k, VECTOR_BYTES), losses)
         here = here + width
     top, i = _best_lane(gains, places)
     return i, top, -largest(0.0 - losses)
@@ -51,16 +51,16 @@ def _move_and_scan(
 
 @inlined
 def _best_partner(
-    work: Any, pitch: int, line: Any, own: float, top: float, flattest: float
+    work: Any, offsets: Any, pitch: int, line: Any, own: float, top: float, flattest: float
 ) -> tuple[float, int]:
     """The variable whose fall, paired with the riser of kernel row `line`, gains most."""
     width = lanes(work, VECTOR_BYTES)
     scores = filled(work, 0.0, VECTOR_BYTES)
     places = here = lane_numbers(scores)
     for k in range(0, pitch, width):
-        loss = load(work, k, VECTOR_BYTES) + load(work, 2 * pitch + k, VECTOR_BYTES)
+        loss = load(work, k, VECTOR_BYTES) + load(offsets, pitch + k, VECTOR_BYTES)
         profit = larger(top - loss, 0.0)
-        diagonals = load(work, 3 * pitch + k, VECTOR_BYTES) + own
+        diagonals = load(work, pitch + k, VECTOR_BYTES) + own
         curvature = multiply_add(load(line, k, VECTOR_BYTES), -2.0, diagonals)
         score = profit * profit / larger(curvature, flattest)
         places = if_greater(score, scores, here, places)
@@ -69,9 +69,29 @@ def _best_partner(
     return _best_lane(scores, places)
 
 
+@inlined
+def _base(variables: Variables, v: int, centre: float) -> float:
+    """What the variable's slope is near at the optimum. Float32 keeps only the difference."""
+    return abs(variables.epsilon) * (1.0 if variables.gradient[v] > centre else -1.0)
+
+
+@inlined
+def _set_offsets(
+    offsets: Any, pitch: int, variables: Variables, v: int, centre: float, fixed_mass: bool
+) -> None:
+    """With a fixed mass, a move is open only on the side whose sum it changes."""
+    a, epsilon, base = variables.alpha[v], variables.epsilon, _base(variables, v, centre)
+    rise = rise_offset(a, variables.high[v], epsilon) + base
+    fall = fall_offset(a, variables.low[v], epsilon) + base
+    offsets[0] = -inf if fixed_mass and a < 0 else rise
+    offsets[pitch] = inf if fixed_mass and a <= 0 else fall
+    if fixed_mass:
+        offsets[2 * pitch], offsets[3 * pitch] = rise if a < 0 else -inf, fall if a <= 0 else inf
+
+
 @native
 def optimise(
-    block: Any, variables: Variables, members: Any, work_space: Any,
+    block: Any, variables: Variables, fixed_mass: bool, members: Any, work_space: Any,
     centre: float, target: float, max_steps: int, moved: Any, moves: Any,
 ) -> tuple[int, int, float]:  # fmt: skip
     """Update pairs of `members` until their gap is at most `target`.
@@ -80,46 +100,51 @@ def optimise(
     relative to `centre` in the block's precision; the caller updates the true gradient from
     `moved` and `moves`. Returns the steps taken, the number of variables moved, and the gap.
     """
-    alpha, gradient, low, high, epsilon = variables
+    alpha, gradient, low, high, _ = variables
     size, width = len(members), lanes(block, VECTOR_BYTES)
     pitch, values = (size + width - 1) // width * width, at(block, 0)
     slopes = at(work_space, 0)
-    rises, falls, diagonal = at(slopes, pitch), at(slopes, 2 * pitch), at(slopes, 3 * pitch)
+    diagonal, sides = at(slopes, pitch), at(slopes, 2 * pitch)
     for k in range(size):
         v = members[k]
-        slopes[k], diagonal[k], moves[k] = gradient[v] - centre, values[k * pitch + k], alpha[v]
-        rises[k] = rise_offset(alpha[v], high[v], epsilon)
-        falls[k] = fall_offset(alpha[v], low[v], epsilon)
+        slopes[k] = gradient[v] - centre - _base(variables, v, centre)
+        diagonal[k], moves[k] = values[k * pitch + k], alpha[v]
+        _set_offsets(at(sides, k), pitch, variables, v, centre, fixed_mass)
     for k in range(size, pitch):
-        slopes[k], diagonal[k], rises[k], falls[k] = 0.0, 0.0, -inf, inf
+        slopes[k], diagonal[k] = 0.0, 0.0
+        for row in range(4):
+            sides[row * pitch + k] = inf if row % 2 else -inf
         for row in range(size):
             values[row * pitch + k] = 0.0
     # Curvature below rounding error, or negative, counts as this share of the diagonal.
     rounding, tiny = (1e-7, 1e-25) if block.itemsize == 4 else (2e-16, 1e-250)
 
-    steps, step = 0, 0.0
+    steps, step, side, other_gap, other_rests = 0, 0.0, 0, -inf, not fixed_mass
     line_i = line_j = at(block, 0)
     while True:
-        i, top, bottom = _move_and_scan(slopes, pitch, line_i, line_j, step)
-        if not top - bottom > target or steps == max_steps:
-            break
-        line_i, flattest = at(block, i * pitch), rounding * abs(diagonal[i]) + tiny
-        score, j = _best_partner(slopes, pitch, line_i, diagonal[i], top, flattest)
+        offsets = at(sides, 2 * side * pitch)
+        side ^= fixed_mass  # the sides take turns
+        i, top, bottom = _move_and_scan(slopes, offsets, pitch, line_i, line_j, step)
+        score, j, flattest = 0.0, 0, 0.0
+        if top - bottom > target and steps != max_steps:
+            line_i, flattest = at(block, i * pitch), rounding * abs(diagonal[i]) + tiny
+            score, j = _best_partner(slopes, offsets, pitch, line_i, diagonal[i], top, flattest)
         if not score > 0:
-            break
+            if other_rests:
+                break
+            step, other_gap, other_rests = 0.0, top - bottom, True
+            continue
         line_j, u, v = at(block, j * pitch), members[i], members[j]
         curvature = max(float(diagonal[i]) + diagonal[j] - 2.0 * line_i[j], flattest)
         # The slope jumps at zero, so a step ends there.
         ceiling, floor = 0.0 if alpha[u] < 0 else high[u], 0.0 if alpha[v] > 0 else low[v]
         room_up, room_down = ceiling - alpha[u], alpha[v] - floor
-        step = min((top - (slopes[j] + falls[j])) / curvature, min(room_up, room_down))
+        step = min((top - (slopes[j] + offsets[pitch + j])) / curvature, min(room_up, room_down))
         alpha[u] = ceiling if step >= room_up * (1 - SNAP) else alpha[u] + step
         alpha[v] = floor if step >= room_down * (1 - SNAP) else alpha[v] - step
-        rises[i] = rise_offset(alpha[u], high[u], epsilon)
-        falls[i] = fall_offset(alpha[u], low[u], epsilon)
-        rises[j] = rise_offset(alpha[v], high[v], epsilon)
-        falls[j] = fall_offset(alpha[v], low[v], epsilon)
-        steps += 1
+        _set_offsets(at(sides, i), pitch, variables, u, centre, fixed_mass)
+        _set_offsets(at(sides, j), pitch, variables, v, centre, fixed_mass)
+        steps, other_rests = steps + 1, not fixed_mass
 
     count = 0
     for k in range(size):
@@ -127,4 +152,4 @@ def optimise(
         if move != 0:
             moved[count], moves[count] = members[k], move
             count += 1
-    return steps, count, top - bottom
+    return steps, count, max(top - bottom, other_gap)

@@ -5,6 +5,9 @@
 `gradient` holds p - K a. Raising a variable gains `gradient + rise_offset` per unit, and lowering
 it loses `gradient + fall_offset`. The *gap* is the best gain less the smallest loss: LIBSVM's
 stopping measure. Signed variables and the |a| term give regression one variable per row.
+
+The nu machines also fix the *mass* |a|_1. Then the positive and the negative *side* each keep
+their own sum, and epsilon is no parameter but the multiplier that lines up their slopes.
 """
 
 from math import inf

@@ -4,18 +4,21 @@
 """
 
 import math
+import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from fastml._arrays import Array, aligned_empty
+from fastml._arrays import Array, aligned_empty, dot
 from fastml._kernels.formulas import require_finite
 from fastml._kernels.matrix import KernelMatrix
 from fastml._memory import affordable
-from fastml._native import selection, smo
+from fastml._native import restart, selection, smo
 from fastml._native.variables import Variables
 from fastml._outcome import Outcome
 from fastml._solvers.cache import CachedKernelRows, KernelRows
+from fastml._solvers.interior import InteriorPoint
 from fastml._solvers.level import Audit, Level
 from fastml._solvers.newton import newton_steps
 from fastml._solvers.problem import Problem, Settings, Solution
@@ -35,25 +38,34 @@ _MEMBERS_PER_CRAWL = 100  # a Newton solve costs about one crawling round per th
 _FLOAT32_AIM = 0.9  # of tol, which leaves room for rounding
 _FLOAT32_NOISE = 0.05  # of the targets' range; noisier gradients would mislead the solver
 _CHECKS_PER_PRECISION = 5
+_ROWS_WORTH_THREADS = 500  # smaller problems spend their time in Python, where threads only queue
+# A linear kernel goes to feature space when SMO stalls, and with few features as soon as it crawls.
+_MOST_FEATURES, _FEW_FEATURES = 1024, 256
 _FLOAT64_EPS = float(np.finfo(np.float64).eps)
 
 
-def float32_twin(kernel: KernelMatrix, problem: Problem) -> KernelMatrix | None:
+def _float32_twin(kernel: KernelMatrix, problem: Problem) -> KernelMatrix | None:
     """The float32 kernel, where it can do most of the work."""
     twin = kernel.in_float32() if len(problem.rows) > ONE_BLOCK else None
     if twin is None:
         return None
-    bound = float(np.maximum(problem.high, -problem.low).mean())
+    bound, span = (
+        float(np.maximum(problem.high, -problem.low).mean()),
+        float(np.ptp(problem.linear)),
+    )
+    if span == 0 and problem.start is not None:  # without targets, the variables set the scale
+        span = bound = min(bound, float(np.abs(problem.start).sum()))
     noise = float(twin.error_scale(problem.rows).mean()) * float(np.finfo(np.float32).eps) * bound
-    span = float(np.ptp(problem.linear))
     usable = 1e-9 < span < 1e9 and noise * math.sqrt(_LARGEST_SET) < _FLOAT32_NOISE * span
     return twin if usable else None
 
 
-def memory_needed(kernel: KernelMatrix, rows: int, settings: Settings) -> int:
-    """Roughly the most bytes of kernel values that one solver holds."""
+def solvers_at_once(kernel: KernelMatrix, rows: int, settings: Settings) -> int:
+    """How many problems of this size are worth solving side by side, and fit in the cache."""
+    if not kernel.thread_safe or rows < _ROWS_WORTH_THREADS:
+        return 1
     cached = rows * rows * 4 if kernel.worth_caching else 0
-    return cached + min(rows, _largest_set(settings)) ** 2 * 8
+    return settings.cache_bytes // (cached + min(rows, _largest_set(settings)) ** 2 * 8)
 
 
 def _largest_set(settings: Settings) -> int:
@@ -62,40 +74,81 @@ def _largest_set(settings: Settings) -> int:
 
 
 class DualSolver:
+    """Keeps its variables, gradient and cache, so that a changed problem starts from them."""
+
     def __init__(
         self, kernel: KernelMatrix, problem: Problem, settings: Settings, team: Team,
         watchers: Sequence[Watcher] = (),
     ) -> None:  # fmt: skip
-        self._exact, self._problem, self._settings = kernel, problem, settings
-        self._team, self._watchers = team, watchers
-        self._variables = Variables(
-            np.zeros(len(problem.rows)), problem.linear.copy(), problem.low, problem.high,
-            problem.epsilon,
-        )  # fmt: skip
-        self._steps = 0
+        self._problem = problem = replace(problem, low=problem.low.copy(), high=problem.high.copy())
+        self._exact, self._settings, self._team, self._watchers = kernel, settings, team, watchers
+        self.alpha, self.steps = np.zeros(len(problem.rows)), 0
         self._crawl = 0.0  # time lost to crawling, in Newton solves
-        self._resolution = 8 * _FLOAT64_EPS * float(np.abs(problem.linear).max())
-
-    def solve(self) -> Solution:
-        tol, outcome = self._settings.tol, Outcome.STALLED
-        if rough := float32_twin(self._exact, self._problem):
-            level, outcome = self._solve_with(rough, _FLOAT32_AIM * tol)
-            if outcome is Outcome.STALLED:
-                self._guard.recompute(level, np.arange(level.size))
-                del level  # frees its cache
-        if outcome is Outcome.STALLED:
-            level, outcome = self._solve_with(self._exact, tol)
-        support = np.flatnonzero(self._variables.alpha)
-        return Solution(
-            self._problem.rows[support],
-            self._variables.alpha[support],
-            selection.intercept(self._variables),
-            self._steps,
-            level.gap,
-            outcome,
+        self._features = math.inf if problem.hard_margin else kernel.features
+        self._in_feature_space = False
+        variables = Variables(
+            self.alpha, problem.linear.copy(), problem.low, problem.high, problem.epsilon
         )
+        self._use(_float32_twin(kernel, problem) or kernel, variables)
+        if problem.start is not None:
+            self._move_to(problem.start)
+            # The proof of inseparability needs an objective that is never below zero.
+            if problem.hard_margin and dot(self.alpha, problem.linear + variables.gradient) < 0:
+                self.alpha[:], variables.gradient[:] = 0, problem.linear
+                self._use(self._kernel, variables)
+        self.largest_slope = float(np.abs(variables.gradient).max())
 
-    def _solve_with(self, kernel: KernelMatrix, target: float) -> tuple[Level, Outcome]:
+    def solve(self, tol: float, *, certify: bool = True) -> Solution:
+        """With `certify`, the gap holds in float64 and not only as the solver has summed it."""
+        outcome = Outcome.STALLED
+        if self._kernel is not self._exact:
+            outcome = self._reach(_FLOAT32_AIM * tol, tol, certify)
+            if outcome is Outcome.STALLED:
+                self._leave_float32()
+        if outcome is Outcome.STALLED and not self._in_feature_space:
+            outcome = self._reach(tol, tol, certify)
+        level = self._level
+        if outcome is Outcome.STALLED and self._features <= _MOST_FEATURES:
+            return self._solve_in_feature_space(tol)
+        intercept, epsilon = selection.intercept(level.variables), level.variables.epsilon
+        return Solution(self.alpha.copy(), intercept, epsilon, self.steps, level.gap, outcome)
+
+    def rescale(self, ratio: float) -> None:
+        """Multiply the bounds, as a change of C does. Steps are counted afresh."""
+        self._guard.rescale(restart.rescale(self._level.variables, self._problem.linear, ratio))
+        self.steps, self._crawl = 0, 0.0
+        if self._kernel is not self._exact and not _float32_twin(self._exact, self._problem):
+            self._leave_float32()
+        self._level.survey()
+
+    def held_out_values(self, folds: Array, tol: float) -> tuple[Array, bool]:
+        """Each row's value in the model without its fold, and whether there was time for all.
+
+        Rows of fold -1 are in every model. A fixed mass is set free, and its multiplier kept.
+        """
+        problem, variables = self._problem, self._level.variables
+        problem.fixed_mass = self._level.fixed_mass = False
+        whole = [array.copy() for array in variables[:4]]
+        values, outcomes = problem.linear - variables.gradient + selection.intercept(variables), []
+        for fold in np.unique(folds[folds >= 0]).tolist():
+            for array, original in zip(variables, whole, strict=False):
+                array[:] = original
+            held_out, start, self.steps = folds == fold, self.alpha.copy(), 0
+            problem.low[held_out] = problem.high[held_out] = 0
+            restart.rebalance(start, problem.low, problem.high)
+            self._move_to(start)
+            solution = self.solve(tol, certify=False)
+            values[held_out] = (problem.linear - variables.gradient)[held_out] + solution.intercept
+            outcomes.append(solution.outcome)
+        return values, Outcome.MAX_TIME not in outcomes
+
+    def highest_gain(self) -> float:
+        """No variable gains more from rising, however its row's value is rounded."""
+        mass, errors = np.abs(self.alpha).sum(), self._exact.error_scale(self._problem.rows)
+        rounding = 4 * _FLOAT64_EPS * mass * errors
+        return float((self._level.gains + self._guard.doubts(self.alpha) + rounding).max())
+
+    def _use(self, kernel: KernelMatrix, variables: Variables) -> None:
         rows = self._problem.rows
         self._kernel, self._cache_space = kernel, np.empty(0)
         if kernel.worth_caching and len(rows) > ONE_BLOCK:
@@ -103,15 +156,47 @@ class DualSolver:
                 len(rows) ** 2, affordable(self._settings.cache_bytes) // kernel.dtype.itemsize
             )
             self._cache_space = np.empty(size, kernel.dtype)
-        self._guard = RoundingGuard(
-            self._exact, kernel, self._problem, self._variables.alpha, self._team
+        self._guard = RoundingGuard(self._exact, kernel, self._problem, self.alpha, self._team)
+        self._level = Level(variables, self._values_for(rows), self._problem.fixed_mass)
+
+    def _leave_float32(self) -> None:
+        self._guard.recompute(self._level, np.arange(self._level.size))
+        variables = self._level.variables
+        del self._level  # frees its cache
+        self._use(self._exact, variables)
+
+    def _move_to(self, alpha: Array) -> None:
+        moved = np.flatnonzero(alpha != self.alpha)
+        moves, self.alpha[:] = (alpha - self.alpha)[moved], alpha
+        self._guard.record(moves)
+        self._level.values.add_product(moved, -moves, self._level.variables)
+        self._level.survey()
+
+    def _reach(self, target: float, tol: float, certify: bool) -> Outcome:
+        resolution = (
+            8 * _FLOAT64_EPS * float(np.abs(self._problem.linear).max() or abs(self._level.middle))
         )
-        level = Level(self._variables, self._values_for(rows))
         for _ in range(_CHECKS_PER_PRECISION):
-            outcome = self._descend(level, max(target, self._resolution))
-            if outcome is not Outcome.CONVERGED or self._guard.confirms(level, self._settings.tol):
-                return level, outcome
-        return level, Outcome.STALLED
+            outcome = self._descend(self._level, max(target, resolution))
+            if (
+                outcome is not Outcome.CONVERGED
+                or not certify
+                or self._guard.confirms(self._level, tol)
+            ):
+                return outcome
+        return Outcome.STALLED
+
+    def _solve_in_feature_space(self, tol: float) -> Solution:
+        problem, self._in_feature_space = self._problem, True
+        method = InteriorPoint(
+            self._exact.feature_rows(problem.rows), self._level.variables, problem.linear,
+            problem.fixed_mass, self._team,
+        )  # fmt: skip
+        with np.errstate(all="ignore"):  # it checks each step itself
+            solution = method.solve(tol, self._allowance(sys.maxsize))
+        self.steps = solution.steps = self.steps + solution.steps
+        self._level.survey()
+        return solution
 
     def _values_for(self, rows: Array) -> KernelRows:
         if len(self._cache_space) >= len(rows) * self._set_size(len(rows), 0):
@@ -132,12 +217,16 @@ class DualSolver:
         members, audit = np.empty(0, np.int64), Audit(level)
         while level.gap > target:
             self._team.checkpoint()
-            if self._steps == self._settings.max_iter:
+            if self.steps == self._settings.max_iter:
                 return Outcome.MAX_ITER
+            if self.steps and self._team.out_of_time:
+                return Outcome.MAX_TIME
             if self._crawl >= 1 and self._kernel is not self._exact:
                 return Outcome.STALLED  # Newton steps need float64
+            if self._crawl >= 1 and self._features <= _FEW_FEATURES and len(self.alpha) > ONE_BLOCK:
+                return Outcome.STALLED
             for watcher in self._watchers:
-                watcher(level, self._steps)
+                watcher(level, self.steps)
 
             spread_out = level.values.keeps_rows and self._crawl == 0
             size = self._set_size(level.size, 0 if spread_out else level.free)
@@ -165,6 +254,7 @@ class DualSolver:
         inner = Level(
             Variables(alpha[kept], gradient[kept], low[kept], high[kept], epsilon),
             self._values_for(rows[kept]),
+            level.fixed_mass,
             level.parked + int(np.count_nonzero(alpha[parked])),
         )
         level.values.hand_over(kept, inner.values)
@@ -188,9 +278,18 @@ class DualSolver:
         allowed = self._allowance(size * (_SMO_STEPS_BEFORE_NEWTON if use_newton else SMO_STEPS))
         work = aligned_empty((smo.WORK_ROWS, block.shape[1]), block.dtype)
         steps, count, gap = smo.optimise(
-            block, level.variables, members, work, level.middle, aim, allowed, moved, moves
+            block,
+            level.variables,
+            level.fixed_mass,
+            members,
+            work,
+            level.middle,
+            aim,
+            allowed,
+            moved,
+            moves,
         )
-        self._steps += steps
+        self.steps += steps
         moved, moves = moved[:count], moves[:count]
         if steps == allowed and gap > aim:
             self._crawl += _MEMBERS_PER_CRAWL / size
@@ -214,11 +313,11 @@ class DualSolver:
         slopes = gradient[members] - np.einsum("i,ij->j", joint, block[:, : len(members)])
         local = Variables(alpha[members], slopes, low[members], high[members], epsilon)
         allowed = self._allowance(_NEWTON_STEPS * len(members))
-        self._steps += newton_steps(block, local, aim, allowed, self._team)
+        self.steps += newton_steps(block, local, level.fixed_mass, aim, allowed, self._team)
         joint += local.alpha - alpha[members]
         alpha[members] = local.alpha
         return members[joint != 0], joint[joint != 0]
 
     def _allowance(self, wanted: int) -> int:
         limit = self._settings.max_iter
-        return wanted if limit < 0 else min(wanted, limit - self._steps)
+        return wanted if limit < 0 else min(wanted, limit - self.steps)

@@ -4,7 +4,6 @@ import numpy as np
 
 from fastml._arrays import Array
 from fastml._kernels.matrix import KernelMatrix
-from fastml._solvers.problem import Solution
 
 _WORTH_LOOKING = 1000  # rows
 
@@ -21,23 +20,28 @@ class Duplicates:
             self._counts = np.bincount(self._leaders, minlength=len(bounds))
             self._starts = np.cumsum(self._counts) - self._counts
 
-    def share_out(self, solution: Solution) -> None:
+    def leaders_of(self, rows: Array) -> Array:
+        return rows if self._leaders is None else self._leaders[rows]
+
+    def added_up(self, rows: Array, values: Array) -> Array:
+        """For every row, the sum of the values of those among `rows` that it stands in for."""
+        return np.bincount(self.leaders_of(rows), values, len(self.bounds))
+
+    def share_out(self, leaders: Array, coefficients: Array) -> tuple[Array, Array]:
         """Split each coefficient over its rows, filling one at a time to keep the support small."""
-        if self._leaders is None or not len(solution.rows):
-            return
-        counts = self._counts[solution.rows]
+        if self._leaders is None or not len(leaders):
+            return leaders, coefficients
+        counts = self._counts[leaders]
         ends = np.cumsum(counts)
-        places = np.arange(ends[-1]) + np.repeat(
-            self._starts[solution.rows] - ends + counts, counts
-        )
-        rows, sizes = self._by_leader[places], np.abs(solution.coefficients)
+        places = np.arange(ends[-1]) + np.repeat(self._starts[leaders] - ends + counts, counts)
+        rows, sizes = self._by_leader[places], np.abs(coefficients)
         shares = self._own_bounds[rows]
-        partial = sizes < self.bounds[solution.rows]
+        partial = sizes < self.bounds[leaders]
         shares[ends[partial & (counts == 1)] - 1] = sizes[partial & (counts == 1)]
         for group in np.flatnonzero(partial & (counts > 1)).tolist():
             left = sizes[group]
             for place in range(ends[group] - counts[group], ends[group]):
                 shares[place] = min(left, shares[place])
                 left -= shares[place]
-        signs = np.repeat(np.sign(solution.coefficients), counts)
-        solution.rows, solution.coefficients = rows[shares > 0], (signs * shares)[shares > 0]
+        signs = np.repeat(np.sign(coefficients), counts)
+        return rows[shares > 0], (signs * shares)[shares > 0]

@@ -14,13 +14,19 @@ from fastml._solvers.cache import KernelRows
 class Level:
     """After `survey`, the attributes describe the current gradient; see `selection.survey`."""
 
-    def __init__(self, variables: Variables, values: KernelRows, parked: int = 0) -> None:
+    def __init__(
+        self, variables: Variables, values: KernelRows, fixed_mass: bool, parked: int = 0
+    ) -> None:
+        self.fixed_mass = fixed_mass
         self.variables, self.values, self.size = variables, values, len(variables.alpha)
         self.parked = parked  # support vectors left behind in outer levels
         self.gains, self.losses = np.empty(self.size), np.empty(self.size)
         self.survey()
 
     def survey(self) -> None:
+        if self.fixed_mass:
+            epsilon = selection.mass_multiplier(self.variables)
+            self.variables = self.variables._replace(epsilon=epsilon)
         self.top, self.bottom, self.free, self.violators = selection.survey(
             self.variables, self.gains, self.losses
         )
@@ -29,7 +35,7 @@ class Level:
 
     @property
     def middle(self) -> float:
-        return (self.top + self.bottom) / 2
+        return (self.top + self.bottom) / 2 if self.top > -math.inf else self.bottom
 
     @property
     def support_size(self) -> int:

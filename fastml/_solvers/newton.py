@@ -10,12 +10,14 @@ from fastml._threads import Team
 _CYCLES_PER_CALL = 100_000_000
 
 
-def newton_steps(block: Array, local: Variables, target: float, max_steps: int, team: Team) -> int:
+def newton_steps(
+    block: Array, local: Variables, fixed_mass: bool, target: float, max_steps: int, team: Team
+) -> int:
     """Improve the block's variables in place, towards a gap of `target`. Returns the steps."""
     count = len(block)
     shift = float(np.abs(block.diagonal()).mean()) or 1.0
     basis = newton.Basis(
-        np.empty(count, np.int64), np.zeros(count), np.empty((count, count)), shift
+        np.empty(count, np.int64), np.zeros(count), np.empty((count, count)), shift, fixed_mass
     )
     chunk = 1 + _CYCLES_PER_CALL // (2 * count * count)
     size = 0
@@ -25,7 +27,7 @@ def newton_steps(block: Array, local: Variables, target: float, max_steps: int, 
 
     work = np.empty(newton.WORK_ROWS * count)
     left, status, settled = max_steps, newton.RUNNING, False
-    while status == newton.RUNNING and left:
+    while status == newton.RUNNING and left and not team.out_of_time:
         team.checkpoint()
         status, steps, size, settled = newton.advance(
             block, local, basis, size, settled, work, target, min(chunk, left)

@@ -8,13 +8,19 @@ from fastml._outcome import Outcome
 
 @dataclass
 class Problem:
-    """The dual of `fastml._native.variables` on some of the kernel's rows, with sum(a) = 0."""
+    """The dual of `fastml._native.variables` on some of the kernel's rows.
+
+    `start` must lie within the bounds. It sets the sum and the mass; None is all zeros.
+    """
 
     rows: Array
     linear: Array
     low: Array
     high: Array
     epsilon: float = 0.0
+    start: Array | None = None
+    fixed_mass: bool = False
+    hard_margin: bool = False
 
 
 @dataclass
@@ -28,11 +34,19 @@ class Settings:
 
 @dataclass
 class Solution:
-    """The model f(x) = sum of coefficients[i] K(rows[i], x) + intercept, and how it was reached."""
+    """The model f(x) = sum of alpha[i] K(rows[i], x) + intercept, and how it was reached.
 
-    rows: Array
-    coefficients: Array
+    `plane` is a linear kernel's weight vector, where it is known better than `alpha` can tell.
+    """
+
+    alpha: Array
     intercept: float
+    epsilon: float
     steps: int
     gap: float
     outcome: Outcome
+    plane: Array | None = None
+
+    def rescale(self, factor: float) -> None:
+        self.alpha, self.intercept = factor * self.alpha, factor * self.intercept
+        self.plane = None if self.plane is None else factor * self.plane

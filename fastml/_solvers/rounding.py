@@ -36,14 +36,24 @@ class RoundingGuard:
         self._squared_moves += dot(moves, moves)
         self._all_moves += math.sqrt(len(moves) * dot(moves, moves))
 
-    def confirms(self, level: Level, tol: float) -> bool:
-        """Whether every row of the outermost level meets `tol`. Corrects gradients on the way."""
-        alpha = level.variables.alpha
+    def rescale(self, factor: float) -> None:
+        """All variables have been multiplied by `factor`, and their errors with them."""
+        self._doubt *= factor
+        self._checked_alpha *= factor
+        self._squared_moves *= factor * factor
+        self._all_moves *= factor
+
+    def doubts(self, alpha: Array) -> Array:
         # A kernel value's error repeats whenever its variable moves; a sum's is new each time.
         net = alpha - self._checked_alpha
         spread = math.sqrt(dot(net, net) + self._squared_moves)
         self._doubt += self._unit * (self._all_moves if self._worst_case else spread)
         self._checked_alpha[:], self._squared_moves = alpha, 0.0
+        return self._doubt
+
+    def confirms(self, level: Level, tol: float) -> bool:
+        """Whether every row of the outermost level meets `tol`. Corrects gradients on the way."""
+        self.doubts(level.variables.alpha)
         while level.gap <= tol:
             excess = np.maximum(level.gains - level.middle, level.middle - level.losses)
             doubtful = ~(excess + self._doubt <= tol / 2) & (self._doubt != 0)

@@ -1,0 +1,140 @@
+"""What SVC and NuSVC share: one machine for each pair of classes, votes and probabilities."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
+from sklearn.utils.metaestimators import available_if
+
+from fastml._arrays import Array, row_blocks
+from fastml._estimators import parameters as rules
+from fastml._estimators.base import KernelMachine, Training
+from fastml._estimators.kernel_choice import count_rows, take_rows
+from fastml._estimators.labels import CLASS_WEIGHT, weighted_classes
+from fastml._estimators.probabilities import class_probabilities
+from fastml._native.one_vs_one import tally
+from fastml._solvers.calibration import Calibration
+from fastml._solvers.classification import Classification
+from fastml._solvers.layout import Fit, Layout
+from fastml._threads import Team
+
+_DECISIONS_AT_ONCE = 1 << 21
+
+
+def _wants_probabilities(model: Any) -> bool:
+    if not model.probability:
+        raise AttributeError("predict_proba is not available when probability=False")
+    return True
+
+
+class KernelClassifier(ClassifierMixin, KernelMachine):
+    _rules: ClassVar[dict[str, rules.Rule]] = {
+        **KernelMachine._rules,
+        "probability": rules.BOOLEAN,
+        "class_weight": CLASS_WEIGHT,
+        "decision_function_shape": rules.one_of("ovr").otherwise(rules.one_of("ovo")),
+        "break_ties": rules.BOOLEAN,
+        "random_state": rules.RANDOM_STATE,
+    }
+    probability: bool
+    class_weight: Any
+    decision_function_shape: str
+    break_ties: bool
+    random_state: Any
+    classes_: Array
+
+    def decision_function(self, X: Any) -> Array:
+        """Shape (rows,) for two classes, where positive means the second.
+
+        For more, shape (rows, classes) with "ovr" and (rows, pairs) with "ovo".
+        """
+        X = self._read_for_prediction(X)
+        if len(self.classes_) == 2:
+            return self._decide(X, np.ravel)
+        if self.decision_function_shape == "ovo":
+            return self._decide(X, np.asarray)
+        return self._decide(X, lambda decisions: self._votes(decisions, True))
+
+    def predict(self, X: Any) -> Array:
+        """For each row the class with the most votes, or with `probability` the likeliest."""
+        X = self._read_for_prediction(X)
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        return self.classes_.take(self._decide(X, self._winners))
+
+    @available_if(_wants_probabilities)
+    def predict_proba(self, X: Any) -> Array:
+        """Shape (rows, classes). Needs `probability=True`."""
+        X = self._read_for_prediction(X)
+        if not len(self.probA_):
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False"
+            )
+        return self._decide(X, self._probabilities)
+
+    @available_if(_wants_probabilities)
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`."""
+        return np.log(self.predict_proba(X))
+
+    def _decide(self, X: Any, reduce: Callable[[Array], Array]) -> Array:
+        """`reduce` of the pairs' decisions, taken in blocks because pairs can be many."""
+        rows, pairs = count_rows(X), len(self.intercept_)
+        with Team(self.n_jobs) as team:
+            if rows * pairs <= _DECISIONS_AT_ONCE:
+                return reduce(self._expansion.decisions(X, rows, team))
+            return np.concatenate([
+                reduce(self._expansion.decisions(take_rows(X, part), part.stop - part.start, team))
+                for part in row_blocks(rows, pairs, _DECISIONS_AT_ONCE)
+            ])  # fmt: skip
+
+    def _winners(self, decisions: Array) -> Array:
+        if self.probability and len(self.probA_):
+            return self._probabilities(decisions).argmax(axis=1)
+        if len(self.classes_) == 2:
+            return (decisions[:, 0] >= 0).astype(np.intp)
+        return self._votes(decisions, bool(self.break_ties)).argmax(axis=1)
+
+    def _votes(self, decisions: Array, with_confidence: bool) -> Array:
+        classes = (1 + math.isqrt(1 + 8 * decisions.shape[1])) // 2
+        scores = np.zeros((len(decisions), classes))
+        tally(decisions, with_confidence, scores)
+        return scores
+
+    def _probabilities(self, decisions: Array) -> Array:
+        odds = -(self._sign() * self.probA_ * decisions + self.probB_)
+        return class_probabilities(odds, len(self.classes_))
+
+    def _sign(self) -> int:
+        return -1 if len(self.classes_) == 2 else 1  # as in scikit-learn
+
+    def _solve(self, training: Training) -> Fit:
+        before, weights = getattr(self, "classes_", None), training.weights
+        self.classes_, self.class_weight_, labels, costs = weighted_classes(
+            self.class_weight, training.y, training.rows, weights
+        )
+        layout, (bounds, nu) = Layout(labels, len(self.classes_)), self._bounds(costs, labels)
+        start = None
+        if training.last is not None and np.array_equal(before, self.classes_):
+            start = self._sign() * self._start(training, bounds)
+        calibration = None
+        if self.probability:
+            # A fixed default makes fits repeatable.
+            random = check_random_state(self.random_state or 0)
+            calibration = Calibration(layout, random.randint(np.iinfo(np.int32).max))
+        fit = Classification(
+            training.kernel, layout, self.classes_.tolist(), bounds, training.settings, nu,
+            start, calibration,
+        ).solve(training.team)  # fmt: skip
+        sigmoids = calibration.sigmoids(weights, training.team) if calibration else np.empty((0, 2))
+        self.probA_, self.probB_ = -sigmoids[:, 0], -sigmoids[:, 1]
+        return fit
+
+    @abstractmethod
+    def _bounds(self, costs: Array, labels: Array) -> tuple[Array, float | None]:
+        """The variables' bounds for rows of these total weights, and nu if there is one."""

@@ -1,0 +1,89 @@
+"""A search's grid: its default gammas, and its results in the layout of `GridSearchCV`."""
+
+import warnings
+from collections.abc import Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.stats import rankdata
+
+from fastml._arrays import Array, Matrix
+from fastml._estimators import parameters as rules
+from fastml._kernels.formulas import named_formula
+from fastml._kernels.gram import kernel_matrix
+from fastml._kernels.points import as_points
+from fastml._native.tiles import DECAY, IDENTITY
+from fastml._threads import Team
+
+Axis = list[Any]
+_GAMMA_FACTORS = 4.0 ** np.arange(-2, 3)
+_SAMPLE = 256  # rows
+
+
+def grid_of(rule: rules.Rule) -> rules.Rule:
+    def accepts(values: Any) -> bool:
+        listed = isinstance(values, Sequence) or getattr(values, "ndim", 0) == 1
+        return listed and len(values) > 0 and all(map(rule.accepts, values))
+
+    return rules.NONE.otherwise(rules.Rule(f"a list in which each is {rule.description}", accepts))
+
+
+def default_gammas(kernel: str, X: Matrix) -> Axis:
+    """Around the gamma that makes a typical pair's exponent, or a row's own product, one."""
+    formula, sample = named_formula(kernel, 1, 1, 0), X[:: 1 + X.shape[0] // _SAMPLE]
+    sample = sample if sp.issparse(sample) else np.ascontiguousarray(sample)
+    points = as_points(formula._replace(shape=IDENTITY), sample)[0]
+    sizes = kernel_matrix(points, points, Team(1)) if formula.shape == DECAY else points.norms()
+    sizes = sizes[sizes > 1e-12 * sizes.max()]
+    centre = 1 / np.median(sizes) if len(sizes) else 1.0
+    # A polynomial's values grow as a power of gamma, and with them the cost of a fit.
+    factors = 2 * _GAMMA_FACTORS if formula.shape == DECAY else _GAMMA_FACTORS[:3] * 4
+    return [float(f"{centre * factor:.3g}") for factor in factors]
+
+
+def results_table(
+    axes: dict[str, Axis], scores: Array, fit_times: Array, score_times: Array
+) -> dict[str, Any]:
+    """The three tables are settings x folds, with the last axis changing fastest."""
+    settings = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+    results: dict[str, Any] = {}
+    for name, times in ("fit_time", fit_times), ("score_time", score_times):
+        results[f"mean_{name}"], results[f"std_{name}"] = times.mean(axis=1), times.std(axis=1)
+    for name, axis in axes.items():
+        kind = object if any(isinstance(value, str) for value in axis) else None
+        results[f"param_{name}"] = np.ma.array(
+            [setting[name] for setting in settings], kind, mask=False
+        )
+    results["params"] = settings
+    results.update(
+        {f"split{fold}_test_score": column.copy() for fold, column in enumerate(scores.T)}
+    )
+    with np.errstate(invalid="ignore"):
+        means, results["std_test_score"] = (
+            results.setdefault("mean_test_score", scores.mean(axis=1)),
+            scores.std(axis=1),
+        )
+    ranks = rankdata(np.where(np.isnan(means), np.inf, -means), method="min")
+    return {**results, "rank_test_score": ranks.astype(np.int32)}
+
+
+def warn_of_edges(axes: dict[str, Axis], results: dict[str, Any]) -> None:
+    """Warn if the best score is reached only at an end of some axis that has an inside."""
+    best = [results["params"][place] for place in np.flatnonzero(results["rank_test_score"] == 1)]
+    edges = []
+    for name, axis in axes.items():
+        numbers = sorted({value for value in axis if not isinstance(value, str)})
+        for end, side in (
+            zip(numbers[:: len(numbers) - 1], ("smallest", "largest"), strict=True)
+            if len(numbers) > 2
+            else ()
+        ):
+            if end != 0 and all(setting[name] == end for setting in best):
+                edges.append(f"{name}={end:g} is the {side} tried")
+    if edges:
+        warnings.warn(
+            f"The best setting lies on the grid's edge: {', and '.join(edges)}. A wider grid may do better.",
+            stacklevel=3,
+        )

@@ -1,0 +1,41 @@
+"""Where an L1 penalty's path begins."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml._estimators import parameters as rules
+from fastml._estimators.labels import encode_labels
+from fastml._estimators.validation import as_table, as_targets
+
+_SLOPES = {"squared_hinge": 2.0, "log": 0.5}  # of each loss, at a score of zero
+_RULES = {
+    "loss": rules.one_of(*_SLOPES),
+    "fit_intercept": rules.BOOLEAN,
+    "intercept_scaling": rules.POSITIVE,
+}
+
+
+def l1_min_c(
+    X: Any, y: Any, *, loss: str = "squared_hinge", fit_intercept: bool = True,
+    intercept_scaling: float = 1.0,
+) -> float:  # fmt: skip
+    """The C up to which an L1-penalised linear classifier without class weights is all zeros.
+
+    `loss` is "squared_hinge" for `LinearSVC`, or "log" for logistic regression. The other
+    arguments are the classifier's own.
+    """
+    rules.check_parameters("l1_min_c", _RULES, locals())
+    X = as_table(X, "X")
+    classes, labels = encode_labels(as_targets("l1_min_c", y, X.shape[0]))
+    steepest = 0.0
+    for own in range(len(classes) == 2, len(classes)):
+        signs = np.where(labels == own, 1.0, -1.0)
+        by_intercept = abs(signs.sum()) * intercept_scaling * fit_intercept
+        steepest = max(steepest, float(np.abs(signs @ X).max()), float(by_intercept))
+    if steepest == 0:
+        raise ValueError("Ill-posed l1_min_c calculation: the weights are zero for every C.")
+    return 1 / (_SLOPES[loss] * steepest)
+
+
+l1_min_c.__module__ = "fastml"

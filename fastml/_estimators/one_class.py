@@ -1,0 +1,101 @@
+"""Outlier and novelty detection."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import OutlierMixin
+
+from fastml._arrays import Array
+from fastml._estimators import parameters as rules
+from fastml._estimators.base import KernelMachine, Training
+from fastml._estimators.kernel_choice import count_rows
+from fastml._solvers.layout import Fit
+from fastml._solvers.single import SingleMachine
+from fastml._threads import Team
+
+
+class OneClassSVM(OutlierMixin, KernelMachine):
+    """Unsupervised outlier detection, a stand-in for `sklearn.svm.OneClassSVM`.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        At most this share of the training rows are called outliers.
+    kernel, degree, gamma, coef0, tol, shrinking, cache_size, verbose, max_iter, max_time,
+    warm_start, n_jobs
+        As for `fastml.SVC`.
+
+    Attributes
+    ----------
+    offset_ : ndarray of shape (1,)
+        The `score_samples` below which a row is an outlier. Rows on the margin are inliers.
+
+    The other attributes are those of `fastml.SVR`.
+    """
+
+    __module__ = "fastml"
+    _rules: ClassVar[dict[str, rules.Rule]] = {**KernelMachine._rules, "nu": rules.NU}
+    _sums_to_zero = False
+
+    def __init__(
+        self,
+        *,
+        kernel: str | Callable[[Any, Any], Any] = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        nu: float = 0.5,
+        shrinking: bool = True,
+        cache_size: float = 200,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.tol = tol
+        self.nu = nu
+        self.shrinking = shrinking
+        self.cache_size = cache_size
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn the region where the rows lie. `y` is ignored."""
+        return super().fit(X, None, sample_weight)
+
+    @property
+    def offset_(self) -> Array:
+        return -self.intercept_
+
+    def decision_function(self, X: Any) -> Array:
+        """Negative for outliers."""
+        X = self._read_for_prediction(X)
+        with Team(self.n_jobs) as team:
+            return self._expansion.decisions(X, count_rows(X), team).ravel()
+
+    def score_samples(self, X: Any) -> Array:
+        """`decision_function` plus `offset_`: the lower, the more unusual."""
+        return self.decision_function(X) + self.offset_
+
+    def predict(self, X: Any) -> Array:
+        """1 for inliers and -1 for outliers."""
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    def _read_targets(self, y: Any, rows: int) -> Array:
+        return np.zeros(rows)
+
+    def _solve(self, training: Training) -> Fit:
+        return SingleMachine(
+            training.kernel, training.y[training.rows], training.weights, training.last,
+            training.settings, training.team,
+        ).novelty(float(self.nu))  # fmt: skip

@@ -1,0 +1,222 @@
+"""Cross-validated search for C, gamma and epsilon."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.metaestimators import available_if
+
+from fastml._arrays import Array
+from fastml._estimators import parameters as rules
+from fastml._estimators.grids import Axis, grid_of
+from fastml._estimators.labels import encode_labels, weighted_classes
+from fastml._estimators.search_base import Search
+from fastml._estimators.svc import SVC
+from fastml._estimators.svr import SVR
+from fastml._estimators.trials import Fold
+from fastml._solvers.layout import Layout
+
+_CS = np.array([0.1, 1, 10, 100, 1000])
+_REGRESSION_CS, _EPSILONS = np.array([0.1, 1, 10, 100]), np.array([0.01, 0.1])  # in deviations
+
+
+class SVCCV(ClassifierMixin, Search):
+    """`GridSearchCV` over an `SVC`, with the work shared between settings and folds.
+
+    Parameters
+    ----------
+    Cs : list of float, default=None
+        None means 0.1, 1, ..., 1000.
+    gammas : list of float, "scale" or "auto", default=None
+        None means five values, four times apart, around one over the rows' typical distance.
+        A kernel without a gamma ignores them.
+    cv : int, splitter or list of (train, test), default=None
+        None means five stratified folds.
+    scoring : str or callable, default=None
+        Any one scikit-learn scorer. None means accuracy.
+    max_time : float or None, default=None
+        Seconds after which settings are left untried, with a warning. The refit gets as long again.
+    probability : bool, default=False
+        Calibrate the refitted model. The search scores uncalibrated ones.
+    kernel, degree, coef0, shrinking, tol, cache_size, class_weight, verbose, max_iter,
+    decision_function_shape, break_ties, random_state, n_jobs
+        As for `fastml.SVC`.
+
+    Attributes
+    ----------
+    cv_results_, best_params_, best_score_, best_index_, best_estimator_, n_splits_, refit_time_,
+    scorer_, classes_, n_features_in_, feature_names_in_
+        As in `GridSearchCV`.
+    converged_, gap_
+        Over all fits.
+    """
+
+    __module__ = "fastml"
+    _machine = SVC
+    _rules: ClassVar[dict[str, rules.Rule]] = Search._rules_for(SVC)
+
+    def __init__(
+        self,
+        *,
+        Cs: Any = None,
+        gammas: Any = None,
+        kernel: str | Callable[[Any, Any], Any] = "rbf",
+        cv: Any = None,
+        scoring: Any = None,
+        degree: int = 3,
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: Mapping[Any, float] | str | None = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: int | np.random.RandomState | None = None,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.Cs = Cs
+        self.gammas = gammas
+        self.kernel = kernel
+        self.cv = cv
+        self.scoring = scoring
+        self.degree = degree
+        self.coef0 = coef0
+        self.shrinking = shrinking
+        self.probability = probability
+        self.tol = tol
+        self.cache_size = cache_size
+        self.class_weight = class_weight
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.decision_function_shape = decision_function_shape
+        self.break_ties = break_ties
+        self.random_state = random_state
+        self.max_time = max_time
+        self.n_jobs = n_jobs
+
+    @property
+    def classes_(self) -> Array:
+        return self.best_estimator_.classes_
+
+    def decision_function(self, X: Any) -> Array:
+        """That of `best_estimator_`."""
+        return self._best().decision_function(X)
+
+    @available_if(lambda self: self.probability)
+    def predict_proba(self, X: Any) -> Array:
+        """That of `best_estimator_`. Needs `probability=True`."""
+        return self._best().predict_proba(X)
+
+    @available_if(lambda self: self.probability)
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`."""
+        return self._best().predict_log_proba(X)
+
+    def _axes(self, y: Array, weights: Array) -> dict[str, Axis]:
+        return {"C": _CS.tolist() if self.Cs is None else list(self.Cs)}
+
+    def _folds(self, splits: list[tuple[Array, Array]], y: Array, weights: Array) -> list[Fold]:
+        names, everyone = encode_labels(y)
+        folds, layouts = [], {}
+        for number, (train, test) in enumerate(splits):
+            counted = np.bincount(train, minlength=len(y)) * weights
+            rows, costs = np.flatnonzero(counted), np.zeros(len(y))
+            try:
+                classes, by_class, _, costs[rows] = weighted_classes(
+                    self.class_weight, y, rows, counted[rows]
+                )
+            except ValueError as error:
+                raise ValueError(f"Fold {number} cannot be trained. {error}") from error
+            kept = np.isin(names, classes)
+            if kept.tobytes() not in layouts:
+                labels = np.where(kept, np.cumsum(kept) - 1, -1)[everyone]
+                layouts[kept.tobytes()] = Layout(labels, len(classes))
+            facts = {
+                "classes_": classes,
+                "class_weight_": by_class,
+                "probA_": np.empty(0),
+                "probB_": np.empty(0),
+            }
+            folds.append(Fold(train, test, layouts[kept.tobytes()], costs, facts))
+        return folds
+
+
+class SVRCV(RegressorMixin, Search):
+    """`GridSearchCV` over an `SVR`, with the work shared between settings and folds.
+
+    Parameters
+    ----------
+    Cs : list of float, default=None
+        None means 0.1, 1, 10 and 100 times the target's standard deviation.
+    epsilons : list of float, default=None
+        None means 0.01 and 0.1 times that deviation.
+    cv : int, splitter or list of (train, test), default=None
+        None means five folds.
+    scoring : str or callable, default=None
+        None means R².
+
+    The other parameters and the attributes are those of `fastml.SVCCV`.
+    """
+
+    __module__ = "fastml"
+    _machine = SVR
+    _rules: ClassVar[dict[str, rules.Rule]] = {
+        **Search._rules_for(SVR),
+        "epsilons": grid_of(rules.NON_NEGATIVE),
+    }
+
+    def __init__(
+        self,
+        *,
+        Cs: Any = None,
+        gammas: Any = None,
+        epsilons: Any = None,
+        kernel: str | Callable[[Any, Any], Any] = "rbf",
+        cv: Any = None,
+        scoring: Any = None,
+        degree: int = 3,
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.Cs = Cs
+        self.gammas = gammas
+        self.epsilons = epsilons
+        self.kernel = kernel
+        self.cv = cv
+        self.scoring = scoring
+        self.degree = degree
+        self.coef0 = coef0
+        self.shrinking = shrinking
+        self.tol = tol
+        self.cache_size = cache_size
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.n_jobs = n_jobs
+
+    def _axes(self, y: Array, weights: Array) -> dict[str, Axis]:
+        deviation = float(np.sqrt(np.cov(y, aweights=weights, bias=True))) or 1.0
+        return {
+            "C": (deviation * _REGRESSION_CS).tolist() if self.Cs is None else list(self.Cs),
+            "epsilon": (deviation * _EPSILONS).tolist()
+            if self.epsilons is None
+            else list(self.epsilons),
+        }
+
+    def _folds(self, splits: list[tuple[Array, Array]], y: Array, weights: Array) -> list[Fold]:
+        layout = Layout.without_classes(len(y))
+        return [
+            Fold(train, test, layout, np.bincount(train, minlength=len(y)) * weights, {})
+            for train, test in splits
+        ]

@@ -1,0 +1,184 @@
+"""Scoring every setting of a grid on every fold, sharing whatever work the settings allow."""
+
+import copy
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml._arrays import Array, row_blocks
+from fastml._estimators.base import KernelMachine
+from fastml._estimators.kernel_choice import take_rows
+from fastml._estimators.validation import weighted_bounds
+from fastml._kernels.expansions import Remembered, Terms
+from fastml._kernels.matrix import VALUES_AT_ONCE, KernelMatrix
+from fastml._kernels.named import LinearKernel
+from fastml._outcome import Outcome
+from fastml._progress import Reporter
+from fastml._solvers.layout import GAP, Fit, Layout
+from fastml._solvers.paths import Paths, batches_well
+from fastml._threads import Team
+
+SCORE, FIT_TIME, SCORE_TIME = range(3)
+
+
+@dataclass
+class Fold:
+    """`costs` has one entry for each of all rows. `facts` are the fitted attributes of classes."""
+
+    train: Array
+    test: Array
+    layout: Layout
+    costs: Array
+    facts: dict[str, Array]
+
+
+class Task(NamedTuple):
+    gamma: int  # places in the grid
+    epsilon: int
+    value: Any  # of gamma, for these folds
+    folds: list[int]
+
+
+@dataclass
+class Trials:
+    """`given` is X as the user passed it, for the scorer. `kernel_at` takes a gamma."""
+
+    template: KernelMachine
+    X: Any
+    given: Any
+    targets: Array | None
+    folds: Sequence[Fold]
+    kernel_at: Callable[[Any], KernelMatrix]
+    score: Callable[[Any, Any, Array], float]  # of a model, its test rows, and their numbers
+    room: int  # bytes
+
+    def run(
+        self, Cs: Sequence[float], gammas: Sequence[Sequence[Any]], epsilons: Sequence[float],
+        team: Team, reporter: Reporter,
+    ) -> Array:  # fmt: skip
+        """`gammas[place][fold]`. Returns [measure, C, epsilon, gamma, fold]; NaN if out of time."""
+        self._Cs, self._places = np.unique(np.array(Cs, float), return_inverse=True)
+        self._epsilons, self._reporter, self._lock = epsilons, reporter, threading.Lock()
+        self._results = np.full((3, len(Cs), len(epsilons), len(gammas), len(self.folds)), np.nan)
+        self.outcomes: set[Outcome] = set()
+        self.gap, self._started = 0.0, time.perf_counter()
+        at_once = team.size if self.kernel_at(gammas[0][0]).thread_safe else 1
+        self._settings = replace(
+            self.template._settings(), verbose=False, cache_bytes=self.room // at_once
+        )
+        tasks = [
+            Task(gamma, epsilon, value, folds)
+            for gamma, values in enumerate(gammas)
+            for epsilon in range(len(epsilons))
+            for value, folds in self._groups(values)
+        ]
+        deadline = team.deadline
+
+        def work(task: Task, share: Team) -> None:
+            share.deadline = deadline  # whole settings are worth more than a little of each
+            if task[:2] == (0, 0) or not share.out_of_time:
+                self._try(task, share)
+
+        team.share_out(work, tasks, at_once)
+        reporter.show(self._progress(), "done")
+        return self._results
+
+    def _groups(self, gammas: Sequence[Any]) -> list[tuple[Any, list[int]]]:
+        """The folds that can share kernel blocks, as many at a time as memory allows."""
+        groups: list[tuple[Any, list[int]]] = []
+        for number, (gamma, fold) in enumerate(zip(gammas, self.folds, strict=True)):
+            layout, (last, members) = fold.layout, groups[-1] if groups else (None, [])
+            size = 8 * len(self._Cs) * layout.lines * len(layout.labels) * (len(members) + 1)
+            alike = members and last == gamma and self.folds[members[0]].layout is layout
+            if (
+                alike
+                and batches_well(layout, self._settings)
+                and 2 * size < self._settings.cache_bytes
+            ):
+                members.append(number)
+            else:
+                groups.append((gamma, [number]))
+        return groups
+
+    def _try(self, task: Task, team: Team) -> None:
+        started, kernel = time.perf_counter(), self.kernel_at(task.value)
+        costs = np.array([self.folds[number].costs for number in task.folds])
+        for C in self._Cs[0], self._Cs[-1]:
+            weighted_bounds(C, costs)
+        paths = Paths(
+            kernel, self.folds[task.folds[0]].layout, costs, self._Cs, self.targets,
+            self._epsilons[task.epsilon], self._settings,
+        ).solve(team)  # fmt: skip
+        fit_time = (time.perf_counter() - started) / (len(task.folds) * len(self._Cs))
+        for number, fits in zip(task.folds, paths, strict=True):
+            started = time.perf_counter()
+            scores = np.array(self._scores(task, self.folds[number], kernel, fits, team))
+            with self._lock:
+                results = self._results[:, :, task.epsilon, task.gamma, number]
+                results[SCORE], results[FIT_TIME] = scores[self._places], fit_time
+                results[SCORE_TIME] = (time.perf_counter() - started) / len(fits)
+                self.outcomes.update(*(fit.shortfalls.values() for fit in fits))
+                self.gap = max(self.gap, *(float(fit.figures[:, GAP].max()) for fit in fits))
+                if self._reporter.due:
+                    self._reporter.show(self._progress())
+
+    def _scores(
+        self, task: Task, fold: Fold, kernel: KernelMatrix, fits: list[Fit], team: Team
+    ) -> list[float]:
+        """Each fit becomes a whole model, so that any scorer may ask it anything."""
+        train, test = take_rows(self.X, fold.train), take_rows(self.X, fold.test)
+        shown = take_rows(self.given, fold.test) if hasattr(self.given, "iloc") else test
+        if self.template.kernel == "precomputed":
+            train, test = np.empty((len(train), 0)), test[:, fold.train]
+            shown = test
+        places, scores = np.zeros(len(fold.costs), np.intp), []
+        places[fold.train] = np.arange(len(fold.train))
+        sums = self._test_sums(fold, kernel, fits, team)
+        for step, (C, fit) in enumerate(zip(self._Cs.tolist(), fits, strict=True)):
+            team.checkpoint()
+            model = copy.copy(self.template)
+            vars(model).update(fold.facts, C=C, gamma=task.value, n_jobs=team.size)
+            if self.targets is not None:
+                model.epsilon = self._epsilons[task.epsilon]
+            model._choose_kernel()
+            model._store(train, places, kernel, fit)
+            if self.template.kernel == "precomputed":
+                model.n_features_in_ = len(fold.train)
+                vars(model).pop("feature_names_in_", None)
+            if sums is not None:
+                model._expansion = Remembered(model._expansion, test, model._sign() * sums[step])
+            with self._lock:  # the user's scorer need not be safe for threads
+                scores.append(self.score(model, shown, fold.test))
+        return scores
+
+    def _test_sums(
+        self, fold: Fold, kernel: KernelMatrix, fits: list[Fit], team: Team
+    ) -> Array | None:
+        """The test rows' decisions without intercepts, for all fits from the same kernel values."""
+        layout, shape = fold.layout, (len(fits), len(fold.test), len(fold.layout.pairs))
+        if isinstance(kernel, LinearKernel) or 16 * math.prod(shape) > self._settings.cache_bytes:
+            return None
+        used = np.logical_or.reduce([fit.coefficients.any(axis=0) for fit in fits])
+        support, sums = layout.order[used[layout.order]], np.zeros(shape)
+        sizes = np.bincount(layout.labels[support], minlength=layout.classes)
+        expansions = [Terms(fit.coefficients.take(support, axis=1), sizes) for fit in fits]
+        for part in (
+            row_blocks(len(fold.test), len(support), VALUES_AT_ONCE) if len(support) else ()
+        ):
+            team.checkpoint()
+            values = np.empty((part.stop - part.start, len(support)))
+            kernel.fill(fold.test[part], support, values, team)
+            for expansion, out in zip(expansions, sums, strict=True):
+                expansion.combine(values, out[part])
+        return sums
+
+    def _progress(self) -> str:
+        done = ~np.isnan(self._results[FIT_TIME])
+        left = (time.perf_counter() - self._started) * (1 / done.mean() - 1)
+        settings = done.all(axis=-1)
+        return f"{settings.sum():,} of {settings.size:,} settings done, about {left:.0f} s left"

@@ -1,0 +1,76 @@
+"""The solutions for several folds and a rising series of C, each started from the last."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastml._arrays import Array
+from fastml._kernels.matrix import KernelMatrix
+from fastml._solvers.batch import family_of, may_batch, solve_batch
+from fastml._solvers.dual import DualSolver
+from fastml._solvers.duplicates import Duplicates
+from fastml._solvers.layout import INTERCEPT, Fit, Layout
+from fastml._solvers.problem import Problem, Settings
+from fastml._solvers.single import median_target
+from fastml._threads import Team
+
+_BATCHED_ROWS = 800  # of one problem; a family repays a larger block than one fit does
+
+
+def batches_well(layout: Layout, settings: Settings) -> bool:
+    """Whether folds gain from being solved in one call."""
+    return may_batch(layout, _BATCHED_ROWS, settings)
+
+
+@dataclass
+class Paths:
+    """`costs[fold, row]` times C is a bound; zero leaves the row out. Classes have no `targets`."""
+
+    kernel: KernelMatrix
+    layout: Layout
+    costs: Array
+    Cs: Array
+    targets: Array | None
+    epsilon: float
+    settings: Settings
+
+    def solve(self, team: Team) -> list[list[Fit]]:
+        """By fold, then by C."""
+        layout, settings = self.layout, self.settings
+        offset = 0.0 if self.targets is None else median_target(self.targets)
+        self._linear = np.empty(0) if self.targets is None else self.targets - offset
+        scales = np.tile(self.Cs, (len(layout.pairs), 1))
+        family = family_of(layout, self.costs, scales, targets=self._linear, epsilon=self.epsilon)
+        missed = np.ones((len(self.costs), len(layout.pairs)), bool)
+        if batches_well(layout, settings):
+            missed = solve_batch(
+                self.kernel, layout, family, settings.tol, settings.cache_bytes, team
+            )
+        fits = [
+            [Fit(layout, *tables) for tables in zip(coefficients, figures, strict=True)]
+            for coefficients, figures in zip(family.coefficients, family.figures, strict=True)
+        ]
+        for fold in np.flatnonzero(missed.any(axis=1)).tolist():
+            kinds = layout.labels if self.targets is None else self.targets
+            duplicates = Duplicates(self.kernel, kinds, self.costs[fold])
+            for pair in np.flatnonzero(missed[fold]).tolist():
+                self._follow(pair, duplicates, fits[fold], team)
+        family.figures[..., INTERCEPT] += offset
+        return fits
+
+    def _follow(self, pair: int, duplicates: Duplicates, fits: list[Fit], team: Team) -> None:
+        rows = self.layout.rows_of(pair)
+        rows = rows[duplicates.bounds[rows] > 0]
+        box = self.Cs[0] * duplicates.bounds[rows]
+        if self.targets is None:
+            signs = self.layout.signs_of(pair, rows)
+            problem = Problem(rows, signs, box * (signs < 0) * signs, box * (signs > 0))
+        else:
+            problem = Problem(rows, self._linear[rows], -box, box, self.epsilon)
+        solver = DualSolver(self.kernel, problem, self.settings, team)
+        for step, (C, fit) in enumerate(zip(self.Cs, fits, strict=True)):
+            if step:
+                solver.rescale(C / self.Cs[step - 1])
+            solution = solver.solve(self.settings.tol)
+            fit.put(pair, rows, replace(solution, alpha=solution.alpha / C), duplicates)
+            fit.coefficients[self.layout.cells(pair, self.layout.rows_of(pair))] *= C
