@@ -14,7 +14,7 @@ if _TYPE_CHECKING:
     from fastml._estimators.search import SVCCV, SVRCV
     from fastml._estimators.svc import SVC, NuSVC
     from fastml._estimators.svr import SVR, NuSVR
-    from fastml._io.svmlight import load_svmlight_file, load_svmlight_files
+    from fastml._io.svmlight import iter_svmlight_file, load_svmlight_file, load_svmlight_files
     from fastml._io.svmlight_writer import dump_svmlight_file
 
 __version__ = "0.1.0"
@@ -32,6 +32,7 @@ __all__ = [
     "Perceptron",
     "dump_svmlight_file",
     "gram",
+    "iter_svmlight_file",
     "l1_min_c",
     "load_svmlight_file",
     "load_svmlight_files",
@@ -54,6 +55,7 @@ _MODULES = {
     "l1_min_c": "_estimators.l1_min_c",
     "load_svmlight_file": "_io.svmlight",
     "load_svmlight_files": "_io.svmlight",
+    "iter_svmlight_file": "_io.svmlight",
     "dump_svmlight_file": "_io.svmlight_writer",
 }
 

@@ -1,0 +1,1 @@
+"""Files: LIBSVM text, and saved models."""

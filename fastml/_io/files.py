@@ -1,0 +1,92 @@
+"""Opening files, compressed or not, and replacing them atomically."""
+
+import bz2
+import gzip
+import lzma
+import os
+import secrets
+import shutil
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+File = Any  # a path, a descriptor or a binary file object
+
+_CODECS: dict[str, Callable[[Any, str], Any]] = {
+    ".gz": lambda file, mode: gzip.GzipFile("", mode, 6, file, mtime=0),
+    ".bz2": bz2.BZ2File,
+    ".xz": lzma.LZMAFile,
+}
+
+
+def is_path(file: File) -> bool:
+    return isinstance(file, str | os.PathLike)
+
+
+def name_of(file: File) -> str:
+    name = file if is_path(file) else getattr(file, "name", None)
+    return os.fsdecode(name) if is_path(name) else "The file"  # type: ignore[arg-type]
+
+
+def suffix_of(path: File) -> str:
+    """In lower case, and looking through a compression suffix."""
+    path = Path(os.fspath(path).lower())
+    return (path.with_suffix("") if path.suffix in _CODECS else path).suffix
+
+
+def _through_codec(path: File, file: Any, mode: str) -> Any:
+    codec = _CODECS.get(Path(path).suffix.lower())
+    return codec(file, mode) if codec else nullcontext(file)
+
+
+@contextmanager
+def reading(file: File) -> Iterator[Any]:
+    if hasattr(file, "read"):
+        yield file
+    elif isinstance(file, int):
+        with open(file, "rb", closefd=False) as stream:
+            yield stream
+    elif not is_path(file):
+        raise TypeError(f"Expected a path, a descriptor or a binary file; got {type(file)}.")
+    else:
+        with open(file, "rb") as raw, _through_codec(file, raw, "rb") as stream:
+            try:
+                yield stream
+            except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
+                if stream is raw or getattr(error, "errno", None):
+                    raise
+                raise ValueError(f"{name_of(file)} cannot be decompressed: {error}") from error
+
+
+@contextmanager
+def replacing(file: File) -> Iterator[Any]:
+    """A binary stream. A path changes only once all has been written."""
+    if hasattr(file, "write"):
+        yield file
+        return
+    if not is_path(file):
+        raise TypeError(f"Expected a path or a binary file; got {type(file)}.")
+    if os.path.exists(file) and not os.path.isfile(file):  # a pipe or a device
+        with open(file, "wb") as stream:
+            yield stream
+        return
+    path = Path(file).resolve()
+    draft = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.part")
+    try:
+        with open(draft, "xb") as raw:
+            if path.exists():
+                shutil.copymode(path, draft)
+            with _through_codec(file, raw, "wb") as stream:
+                yield stream
+            raw.flush()
+            os.fsync(raw.fileno())
+        os.replace(draft, path)
+    except OSError as error:
+        if error.filename == str(draft):
+            error.filename = os.fspath(file)
+        raise
+    finally:
+        if draft.exists():
+            draft.unlink()

@@ -1,0 +1,168 @@
+"""LIBSVM text as a series of tables, each parsed by several threads."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from fastml._arrays import Array
+from fastml._io.files import File, name_of, reading
+from fastml._io.svmlight_lines import LARGEST_INDEX, read_line
+from fastml._native import svmlight
+from fastml._native.svmlight import ENTRIES, LABELS, ROWS, Table
+from fastml._threads import Team
+
+BLOCK_BYTES = 32 << 20
+_PIECE_BYTES = 1 << 19  # for one thread at a time
+_LINE_BREAK = re.compile(rb"\r\n?|\n")
+
+
+class _WideIndexError(Exception):
+    """An index needs 64 bits."""
+
+
+@dataclass
+class Dialect:
+    single: bool = False  # float32 values
+    multilabel: bool = False
+    queries: bool = False
+    lowest: int = 0  # index
+
+
+def read_tables(
+    file: File, dialect: Dialect, team: Team, offset: int = 0, length: int = -1,
+    block_bytes: int = BLOCK_BYTES,
+) -> Iterator[Table]:  # fmt: skip
+    """At least one table. Indices are as in the file."""
+    lines = 0
+    with reading(file) as stream:
+        for text in _whole_lines(stream, offset, length, block_bytes):
+            block = _Block(text, dialect, team)
+            try:
+                table = block.parse(np.int32)
+            except _WideIndexError:
+                table = block.parse(np.int64)
+            if block.faults:
+                place, fault = min(block.faults)
+                line = lines + len(text[:place].splitlines()) + 1
+                after = f" after byte {offset}" if offset else ""
+                raise ValueError(f"{name_of(file)}, line {line}{after}: {fault}")
+            lines += block.lines
+            yield table
+
+
+def _whole_lines(stream: Any, offset: int, length: int, size: int) -> Iterator[bytes]:
+    """Blocks of the lines that start after `offset`, and no later than `offset + length`."""
+    left, rest, any_yet = length + 1 if length > 0 else math.inf, b"", False
+    if offset:
+        stream.seek(offset)
+        left -= len(stream.readline())
+    # Reading as much again as is left over keeps one endless line from costing its square.
+    while left > 0 and (fresh := stream.read(min(max(size, len(rest)), left))):
+        if isinstance(fresh, str):
+            raise TypeError("The file must be open in binary mode, 'rb'.")
+        text, left = rest + fresh, left - len(fresh)
+        if left == 0 and not text.endswith(b"\n"):
+            text += stream.readline()
+        end = text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1
+        rest = text[end:]
+        if end:
+            any_yet = True
+            yield text[:end]
+    if rest or not any_yet:
+        yield rest + b"\n"
+
+
+class _Block:
+    """Each piece fills its own stretch of one table, sized by its punctuation."""
+
+    def __init__(self, text: bytes, dialect: Dialect, team: Team) -> None:
+        self._text, self._dialect, self._team = text, dialect, team
+        self._bytes, cuts = np.frombuffer(text, np.uint8), [0]
+        while cuts[-1] < len(text):
+            found = _LINE_BREAK.search(text, cuts[-1] + _PIECE_BYTES)
+            cuts.append(found.end() if found else len(text))
+        self._pieces, self._room = list(pairwise(cuts)), np.zeros((len(cuts), 3), np.int64)
+
+        def count(piece: int) -> None:
+            lines, colons, commas = svmlight.count_marks(self._bytes[slice(*self._pieces[piece])])
+            self._room[piece + 1] = lines, colons, lines + commas * dialect.multilabel
+
+        team.each(count, range(len(self._pieces)))
+        self._room = self._room.cumsum(axis=0)
+        self.lines = int(self._room[-1, ROWS])
+
+    def parse(self, index_type: type[np.integer[Any]]) -> Table:
+        (rows, entries, labels), dialect = self._room[-1], self._dialect
+        table = Table(
+            np.empty(entries, np.float32 if dialect.single else np.float64),
+            np.empty(entries, index_type),
+            np.empty(rows, np.int64),
+            np.empty(labels),
+            np.empty(rows, np.int64),
+            np.empty(rows * dialect.queries, np.int64),
+        )
+        self.faults: list[tuple[int, str]] = []
+        ends, highest = self._room[:-1].copy(), min(np.iinfo(index_type).max - 1, LARGEST_INDEX)
+        self._team.each(
+            lambda piece: self._fill(*self._pieces[piece], table, ends[piece], highest),
+            range(len(ends)),
+        )
+        if np.array_equal(ends, self._room[1:]):
+            return table
+        return joined([part_of(table, *span) for span in zip(self._room, ends, strict=False)])
+
+    def _fill(self, place: int, stop: int, table: Table, ends: Array, highest: int) -> None:
+        dialect, counts = self._dialect, ends.copy()  # threads must not share a cache line
+        options = counts, dialect.lowest, highest, dialect.multilabel
+        while (place := svmlight.parse(self._bytes, place, stop, table, *options)) < stop:
+            found = _LINE_BREAK.search(self._text, place)
+            assert found
+            try:
+                self._add_slowly(self._text[place : found.start()], table, counts, highest)
+            except ValueError as error:
+                self.faults.append((place, str(error)))
+                break
+            place = found.end()
+        ends[:] = counts
+
+    def _add_slowly(self, text: bytes, table: Table, counts: Array, highest: int) -> None:
+        dialect = self._dialect
+        line = read_line(text, dialect.lowest, multilabel=dialect.multilabel, single=dialect.single)
+        if line is None:
+            return
+        indices, (row, entry, label) = sorted(line.entries), counts.tolist()
+        if indices and indices[-1] > highest:
+            raise _WideIndexError
+        if dialect.queries:
+            if line.query is None:
+                raise ValueError("there is no qid, which query_id=True needs on every line.")
+            table.queries[row] = line.query
+        counts += 1, len(indices), len(line.labels)
+        table.indices[entry : counts[ENTRIES]] = indices
+        table.values[entry : counts[ENTRIES]] = [line.entries[index] for index in indices]
+        table.labels[label : counts[LABELS]] = line.labels
+        table.entry_ends[row], table.label_ends[row] = counts[ENTRIES], counts[LABELS]
+
+
+def part_of(table: Table, start: Array, stop: Array) -> Table:
+    """`start` and `stop` count rows, entries and labels."""
+    rows, entries, labels = map(slice, start, stop)
+    return Table(
+        table.values[entries], table.indices[entries], table.entry_ends[rows] - entries.start,
+        table.labels[labels], table.label_ends[rows] - labels.start, table.queries[rows],
+    )  # fmt: skip
+
+
+def joined(tables: Sequence[Table]) -> Table:
+    """The rows of all the tables, whose ends are spoiled."""
+    entries = labels = 0
+    for table in tables:
+        table.entry_ends[:] += entries
+        table.label_ends[:] += labels
+        entries, labels = entries + len(table.values), labels + len(table.labels)
+    return Table(*map(np.concatenate, zip(*tables, strict=True))) if len(tables) > 1 else tables[0]

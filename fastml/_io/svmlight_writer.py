@@ -1,0 +1,114 @@
+"""Writing LIBSVM (svmlight) data files."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils import check_array
+
+from fastml._arrays import Array, Matrix, read_only, row_blocks
+from fastml._estimators import parameters as rules
+from fastml._estimators.sparse_input import checked_csr
+from fastml._estimators.validation import as_table, as_targets
+from fastml._io.files import File, replacing
+from fastml._native import svmlight
+from fastml._native.decimals import LONGEST_NUMBER
+from fastml._threads import Team
+
+_RULES = {
+    "zero_based": rules.BOOLEAN,
+    "multilabel": rules.BOOLEAN,
+    "comment": rules.Rule("text or None", lambda value: isinstance(value, str | bytes | None)),
+    "n_jobs": rules.N_JOBS,
+}
+_BLOCKS_AT_ONCE = 16
+
+
+def dump_svmlight_file(
+    X: Any, y: Any, f: File, *, zero_based: bool = True, comment: str | bytes | None = None,
+    query_id: Any = None, multilabel: bool = False, n_jobs: int | None = None,
+) -> None:  # fmt: skip
+    """Write a LIBSVM data file, a stand-in for scikit-learn's function of this name.
+
+    Every value reads back to the same bits.
+
+    Parameters
+    ----------
+    X : array or sparse matrix
+    y : numbers, one per row
+        With `multilabel`, a matrix that is nonzero where a row has the column's label.
+    f : path or binary file
+        A path is replaced atomically, and compressed if it ends in .gz, .bz2 or .xz.
+    zero_based : bool, default=True
+        LIBSVM's own programs expect False.
+    comment : str, default=None
+        Goes at the top. LIBSVM's own programs cannot read comments.
+    query_id : integers, one per row, default=None
+    n_jobs : int or None, default=None
+        Threads; None means all usable cores.
+    """
+    rules.check_parameters("dump_svmlight_file", _RULES, locals())
+    X, queries = as_table(X, "X"), np.empty(0, np.int64)
+    y = _labels(y, X.shape[0], multilabel)
+    if query_id is not None:
+        given = as_targets("dump_svmlight_file", query_id, X.shape[0])
+        if not np.array_equal(queries := given.astype(np.int64), given):
+            raise ValueError("query_id must hold integers.")
+    heading = _heading(comment, zero_based) if comment else b""
+    with replacing(f) as stream, Team(n_jobs) as team:
+        stream.write(heading)
+        for text in spelled(X, y, queries, 0 if zero_based else 1, team):
+            stream.write(text)
+
+
+def _labels(y: Any, rows: int, multilabel: bool) -> Matrix:
+    """A vector, or for several labels a table."""
+    y = checked_csr(y) if sp.issparse(y) else y
+    y = check_array(y, accept_sparse="csr", ensure_2d=multilabel, input_name="y")
+    if y.shape[0] != rows:
+        raise ValueError(
+            f"X.shape[0] and y.shape[0] should be the same, got {rows} and {y.shape[0]} instead."
+        )
+    if multilabel:
+        return y
+    if y.shape[1:] != ((1,) if sp.issparse(y) else ()):
+        raise ValueError(f"Expected y of shape (n_samples,), got {y.shape}. Is it multilabel?")
+    y = y.toarray().ravel() if sp.issparse(y) else y
+    if y.dtype.kind in "iu" and max(int(y.max()), -int(y.min())) > 2**53:
+        raise ValueError("Labels are read as float64, which cannot hold integers beyond 2**53.")
+    return y
+
+
+def _heading(comment: str | bytes, zero_based: bool) -> bytes:
+    text = (comment if isinstance(comment, str) else comment.decode("ascii")).encode()
+    if b"\0" in text:
+        raise ValueError("comment string contains NUL byte")
+    lines = [b"Column indices are %s-based" % (b"zero" if zero_based else b"one")]
+    return b"".join(b"# %s\n" % line for line in lines + text.splitlines())
+
+
+def spelled(X: Matrix, y: Matrix, queries: Array, first_index: int, team: Team) -> Iterator[bytes]:
+    """The lines of validated data, a block at a time."""
+    blocks = row_blocks(X.shape[0], 2 + (X.size + y.size) / X.shape[0], 1 << 16)
+    texts: dict[int, bytes] = {}
+
+    def spell(block: int) -> None:
+        rows = blocks[block]
+        part = sp.csr_array(X[rows], copy=True)
+        part.eliminate_zeros()
+        if y.ndim == 1:
+            labels, ends = y[rows], np.arange(1, part.shape[0] + 1)
+        else:
+            chosen = sp.csr_array(y[rows] != 0).sorted_indices()
+            labels, ends = chosen.indices, chosen.indptr[1:]
+        columns = part.data, part.indices, part.indptr[1:], labels, ends, queries[rows]
+        kinds = float, np.int64, np.int64, float, np.int64, np.int64
+        table = svmlight.Table(*map(read_only, map(np.ascontiguousarray, columns, kinds)))
+        text = np.empty((2 * part.nnz + len(labels) + 2 * len(ends)) * (LONGEST_NUMBER + 1), "u1")
+        texts[block] = text[: svmlight.spell(table, first_index, text)].tobytes()
+
+    for top in range(0, len(blocks), _BLOCKS_AT_ONCE):
+        group = range(len(blocks))[top : top + _BLOCKS_AT_ONCE]
+        team.each(spell, group)
+        yield from map(texts.pop, group)
