@@ -16,6 +16,9 @@ if _TYPE_CHECKING:
     from fastml._estimators.svr import SVR, NuSVR
     from fastml._io.svmlight import iter_svmlight_file, load_svmlight_file, load_svmlight_files
     from fastml._io.svmlight_writer import dump_svmlight_file
+    from fastml._models.files import load, save
+    from fastml._tables.model import TableModel
+    from fastml._tables.reading import open_table
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,12 +33,16 @@ __all__ = [
     "NuSVR",
     "OneClassSVM",
     "Perceptron",
+    "TableModel",
     "dump_svmlight_file",
     "gram",
     "iter_svmlight_file",
     "l1_min_c",
+    "load",
     "load_svmlight_file",
     "load_svmlight_files",
+    "open_table",
+    "save",
 ]
 
 # Loaded on first use, because importing Numba and scikit-learn takes a second or two.
@@ -57,10 +64,16 @@ _MODULES = {
     "load_svmlight_files": "_io.svmlight",
     "iter_svmlight_file": "_io.svmlight",
     "dump_svmlight_file": "_io.svmlight_writer",
+    "save": "_models.files",
+    "load": "_models.files",
+    "TableModel": "_tables.model",
+    "open_table": "_tables.reading",
 }
 
 
 def __getattr__(name: str) -> object:
+    if name == "plot":
+        return _import_module("fastml.plot")
     if name not in _MODULES:
         raise AttributeError(f"module 'fastml' has no attribute {name!r}")
     globals()[name] = getattr(_import_module(f"fastml.{_MODULES[name]}"), name)

@@ -136,7 +136,7 @@ class KernelMachine(Estimator, metaclass=ABCMeta):
     def _store(self, X: Any, rows: Array, kernel: KernelMatrix, fit: Fit) -> None:
         """`rows` are the places in X of the kernel's rows."""
         layout, sign, intercepts = fit.layout, self._sign(), fit.figures[:, INTERCEPT]
-        support = layout.order[fit.coefficients.any(axis=0)[layout.order]]
+        support = layout.order[np.asarray(fit.coefficients.any(axis=0))[layout.order]]
         self.shape_fit_ = getattr(X, "shape", (count_rows(X),))
         self.support_ = rows[support].astype(np.int32 if self.shape_fit_[0] < 2**31 else np.int64)
         self.n_support_ = np.bincount(layout.labels[support], minlength=layout.classes).astype(

@@ -114,7 +114,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         return -1 if len(self.classes_) == 2 else 1  # as in scikit-learn
 
     def _solve(self, training: Training) -> Fit:
-        before, weights = getattr(self, "classes_", None), training.weights
+        before, weights = getattr(self, "classes_", ()), training.weights
         self.classes_, self.class_weight_, labels, costs = weighted_classes(
             self.class_weight, training.y, training.rows, weights
         )

@@ -84,6 +84,7 @@ def warn_of_edges(axes: dict[str, Axis], results: dict[str, Any]) -> None:
                 edges.append(f"{name}={end:g} is the {side} tried")
     if edges:
         warnings.warn(
-            f"The best setting lies on the grid's edge: {', and '.join(edges)}. A wider grid may do better.",
+            f"The best setting lies on the grid's edge: {', and '.join(edges)}. "
+            "A wider grid may do better.",
             stacklevel=3,
         )

@@ -75,7 +75,7 @@ class Search(Estimator, metaclass=ABCMeta):
             best = self.best_estimator_ = self._machine(**fixed, **self.best_params_)
             best.fit(X, y, sample_weight)
             self.refit_time_ = time.perf_counter() - started
-            vars(self).update(
+            self.__dict__.update(
                 {name: value for name, value in vars(best).items() if name.endswith("_in_")}
             )
             untried = int(np.isnan(results[FIT_TIME]).any(axis=-1).sum())

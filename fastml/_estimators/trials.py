@@ -141,7 +141,7 @@ class Trials:
         sums = self._test_sums(fold, kernel, fits, team)
         for step, (C, fit) in enumerate(zip(self._Cs.tolist(), fits, strict=True)):
             team.checkpoint()
-            model = copy.copy(self.template)
+            model: Any = copy.copy(self.template)
             vars(model).update(fold.facts, C=C, gamma=task.value, n_jobs=team.size)
             if self.targets is not None:
                 model.epsilon = self._epsilons[task.epsilon]

@@ -1,1 +1,1 @@
-"""Files: LIBSVM text, and saved models."""
+"""Opening files, and LIBSVM data files."""

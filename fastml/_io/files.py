@@ -6,19 +6,16 @@ import lzma
 import os
 import secrets
 import shutil
+import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 File = Any  # a path, a descriptor or a binary file object
 
-_CODECS: dict[str, Callable[[Any, str], Any]] = {
-    ".gz": lambda file, mode: gzip.GzipFile("", mode, 6, file, mtime=0),
-    ".bz2": bz2.BZ2File,
-    ".xz": lzma.LZMAFile,
-}
+_COMPRESSED = ".gz", ".bz2", ".xz", ".zip"
 
 
 def is_path(file: File) -> bool:
@@ -33,12 +30,30 @@ def name_of(file: File) -> str:
 def suffix_of(path: File) -> str:
     """In lower case, and looking through a compression suffix."""
     path = Path(os.fspath(path).lower())
-    return (path.with_suffix("") if path.suffix in _CODECS else path).suffix
+    return (path.with_suffix("") if path.suffix in _COMPRESSED else path).suffix
 
 
-def _through_codec(path: File, file: Any, mode: str) -> Any:
-    codec = _CODECS.get(Path(path).suffix.lower())
-    return codec(file, mode) if codec else nullcontext(file)
+def _through_codec(path: File, file: Any, mode: Any) -> Any:
+    match Path(path).suffix.lower():
+        case ".gz":
+            return gzip.GzipFile("", mode, 6, file, mtime=0)
+        case ".bz2":
+            return bz2.BZ2File(file, mode)
+        case ".xz":
+            return lzma.LZMAFile(file, mode)
+        case ".zip":
+            return _only_member(Path(path), file, mode)
+    return nullcontext(file)
+
+
+@contextmanager
+def _only_member(path: Path, file: Any, mode: Any) -> Iterator[Any]:
+    with zipfile.ZipFile(file, mode, zipfile.ZIP_DEFLATED) as archive:
+        names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
+        if mode == "r" and len(names) != 1:
+            raise ValueError(f"{path} holds {len(names)} files, not one. Unpack it first.")
+        with archive.open(names[0] if names else path.stem, mode, force_zip64=True) as member:
+            yield member
 
 
 @contextmanager
@@ -51,10 +66,10 @@ def reading(file: File) -> Iterator[Any]:
     elif not is_path(file):
         raise TypeError(f"Expected a path, a descriptor or a binary file; got {type(file)}.")
     else:
-        with open(file, "rb") as raw, _through_codec(file, raw, "rb") as stream:
+        with open(file, "rb") as raw, _through_codec(file, raw, "r") as stream:
             try:
                 yield stream
-            except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
+            except (EOFError, OSError, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
                 if stream is raw or getattr(error, "errno", None):
                     raise
                 raise ValueError(f"{name_of(file)} cannot be decompressed: {error}") from error
@@ -78,7 +93,7 @@ def replacing(file: File) -> Iterator[Any]:
         with open(draft, "xb") as raw:
             if path.exists():
                 shutil.copymode(path, draft)
-            with _through_codec(file, raw, "wb") as stream:
+            with _through_codec(file, raw, "w") as stream:
                 yield stream
             raw.flush()
             os.fsync(raw.fileno())

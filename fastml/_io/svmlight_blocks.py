@@ -21,10 +21,6 @@ _PIECE_BYTES = 1 << 19  # for one thread at a time
 _LINE_BREAK = re.compile(rb"\r\n?|\n")
 
 
-class _WideIndexError(Exception):
-    """An index needs 64 bits."""
-
-
 @dataclass
 class Dialect:
     single: bool = False  # float32 values
@@ -42,9 +38,8 @@ def read_tables(
     with reading(file) as stream:
         for text in _whole_lines(stream, offset, length, block_bytes):
             block = _Block(text, dialect, team)
-            try:
-                table = block.parse(np.int32)
-            except _WideIndexError:
+            table = block.parse(np.int32)
+            if block.too_wide:
                 table = block.parse(np.int64)
             if block.faults:
                 place, fault = min(block.faults)
@@ -107,6 +102,7 @@ class _Block:
             np.empty(rows * dialect.queries, np.int64),
         )
         self.faults: list[tuple[int, str]] = []
+        self.too_wide = False  # whether an index needs more bits
         ends, highest = self._room[:-1].copy(), min(np.iinfo(index_type).max - 1, LARGEST_INDEX)
         self._team.each(
             lambda piece: self._fill(*self._pieces[piece], table, ends[piece], highest),
@@ -127,7 +123,7 @@ class _Block:
             except ValueError as error:
                 self.faults.append((place, str(error)))
                 break
-            place = found.end()
+            place = stop if self.too_wide else found.end()
         ends[:] = counts
 
     def _add_slowly(self, text: bytes, table: Table, counts: Array, highest: int) -> None:
@@ -137,7 +133,8 @@ class _Block:
             return
         indices, (row, entry, label) = sorted(line.entries), counts.tolist()
         if indices and indices[-1] > highest:
-            raise _WideIndexError
+            self.too_wide = True
+            return
         if dialect.queries:
             if line.query is None:
                 raise ValueError("there is no qid, which query_id=True needs on every line.")

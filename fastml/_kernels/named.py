@@ -140,7 +140,9 @@ class LinearKernel(NamedKernel):
         self._width, self._columns = X.shape[1], None
         if sp.issparse(X):
             self._columns, X = used_columns(X)
-        X, self._centre = centred_columns(X) if centred else (X, np.zeros(X.shape[1]))
+        self._centre: Array = np.zeros(X.shape[1])
+        if centred:
+            X, self._centre = centred_columns(X)
         super().__init__(as_points(formula, X)[0], X)
         self.worth_caching, self.features = False, X.shape[1]
 

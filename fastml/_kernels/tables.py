@@ -61,7 +61,7 @@ def used_columns(X: Matrix) -> tuple[Array, Matrix]:
 
 
 def centred_columns(X: Matrix) -> tuple[Matrix, Array]:
-    """X less a typical row, and that row. A sparse table keeps its zeros: only full columns move."""
+    """X less a typical row, and that row. Of a sparse table, only full columns move."""
     centre = X[:: 1 + X.shape[0] // 256].mean(axis=0)
     if not sp.issparse(X):
         return X - centre, centre

@@ -17,7 +17,7 @@ _ROUNDING = 1e-15  # in the gradient, per unit of mass and of the kernel's diago
 class Family(NamedTuple):
     """Each pair of `_solvers.layout`, with each fold's `bounds` times each of the pair's `scales`.
 
-    `targets` is empty for classes. Tables are indexed [fold, scale, line, row]; `coefficients` holds
+    `targets` is empty for classes. `coefficients[fold, scale, line, row]` holds
     the starts on entry. `figures[fold, scale, pair]` gets the intercept, the steps and the gap.
     Unless `held_out` is empty, it gets the decision values of the rows whose bound is zero.
     """

@@ -82,7 +82,7 @@ def _nearest(whole: Any, power: int) -> float:
     if near_tie or not 0 < biased < 2046:
         return math.nan
     mantissa = (high >> uint64(spare)) + uint64(rest >= half)
-    return np.uint64((uint64(biased - 1) << uint64(52)) + mantissa).view(np.float64)  # type: ignore[return-value]
+    return np.uint64((uint64(biased - 1) << uint64(52)) + mantissa).view(np.float64)
 
 
 @inlined

@@ -5,9 +5,9 @@ keeps their sum, and follows it as far as the objective rises and the bounds all
 meets a bound leaves the basis; when none does, the worst violator enters.
 
 Variables that share a sum are a *group*: all of them, or with a fixed mass those of one side. The
-Cholesky factor is of K + shift within each group, which equals K on moves that keep the sums. Where the basis is
-singular a floored pivot makes the move follow the flat direction, which ends at a bound. The line
-search uses K itself, so a poor factor costs time but never lowers the objective.
+Cholesky factor is of K + shift within each group, which equals K on moves that keep the sums.
+Where the basis is singular a floored pivot makes the move follow the flat direction, which ends at
+a bound. The line search uses K itself, so a poor factor costs time but never lowers the objective.
 """
 
 from math import hypot, inf, sqrt
@@ -169,7 +169,7 @@ def _inspect(
 ) -> tuple[float, float, int, int, float]:
     """A group's gap; its basis's spread and size; and its worst outsider, with the violation.
 
-    The violation is positive for a variable that should rise, and negative for one that should fall.
+    The violation is positive for a variable that should rise, and negative if it should fall.
     """
     alpha, gradient, low, high, epsilon = variables
     inner_top, inner_bottom, top, bottom, riser, faller, size = -inf, inf, -inf, inf, 0, 0, 0

@@ -34,7 +34,7 @@ def _measure(
 
 @native
 def fit_each(spans: Any, order: Any, values: Any, weights: Any, totals: Any, out: Any) -> None:
-    """`out[pair]` = (slope, offset) of the first class's log-odds. `totals` are the sides' weights."""
+    """`out[pair]` = (slope, offset) of the first class's log-odds. `totals` weigh the sides."""
     for pair in range(len(out)):
         first, second = totals[pair, 0], totals[pair, 1]
         aims = (first + 1) / (first + 2), 1 / (second + 2)  # Platt's guard against overfitting

@@ -131,7 +131,7 @@ class DualSolver:
         whole = [array.copy() for array in variables[:4]]
         values, outcomes = problem.linear - variables.gradient + selection.intercept(variables), []
         for fold in np.unique(folds[folds >= 0]).tolist():
-            for array, original in zip(variables, whole, strict=False):
+            for array, original in zip(variables[:4], whole, strict=True):
                 array[:] = original
             held_out, start, self.steps = folds == fold, self.alpha.copy(), 0
             problem.low[held_out] = problem.high[held_out] = 0

@@ -1,0 +1,3 @@
+from fastml._cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""The `fastml` command. Heavy imports wait until a command runs, so that help is instant."""

@@ -1,0 +1,158 @@
+"""A report as sections of words and tables, for the terminal and for the page."""
+
+import unicodedata
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+_MOST_CONFUSED = 30  # classes in a confusion table
+_MOST_COLUMNS = 60  # listed one by one; beyond, those treated alike share a line
+_FIGURES = {
+    "rows": "rows", "mae": "MAE", "rmse": "RMSE", "r2": "R²", "within_5_percent": "within 5%",
+    "within_10_percent": "within 10%", "accuracy": "accuracy", "outliers": "outliers",
+}  # fmt: skip
+_SHARES = "within_5_percent", "within_10_percent", "accuracy", "outliers"
+
+
+class Section(NamedTuple):
+    """A table of `figures` has a heading row, and is set flush right after its first column."""
+
+    title: str
+    rows: list[list[str]]
+    figures: bool = False
+
+
+def _number(value: Any) -> str:
+    if not isinstance(value, float):
+        return "-" if value is None else f"{value:,}" if type(value) is int else str(value)
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def _settings(values: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}"
+        for name, value in values.items()
+    )
+
+
+def sections(report: dict[str, Any]) -> Iterator[Section]:
+    if "columns" in report:
+        yield Section("Columns", _column_rows(report["columns"]))
+    yield Section("Model" if "model" in report else "Data", list(_overview(report)))
+    if "test" in report:
+        keys, baseline = (
+            list(report["test"]),
+            "always the commonest" if "classes" in report else "always the median",
+        )
+        rows = [["", *(_FIGURES[key] for key in keys)]]
+        for part, title in (
+            ("test", "model"),
+            ("new_rows", "model, on new rows only"),
+            ("baseline", baseline),
+        ):
+            if figures := report.get(part):
+                rows.append(
+                    [
+                        title,
+                        *(
+                            f"{figures[k]:.1%}" if k in _SHARES else _number(figures[k])
+                            for k in keys
+                        ),
+                    ]
+                )
+        yield Section(f"Test, split {report['split']}" if "split" in report else "Test", rows, True)
+    if classes := report.get("classes"):
+        rows = [
+            [
+                each["class"],
+                *(f"{each[key]:.1%}" for key in ("precision", "recall", "f1")),
+                _number(each["rows"]),
+            ]
+            for each in classes
+        ]
+        yield Section("Classes", [["", "precision", "recall", "F1", "rows"], *rows], True)
+        if len(names := [each["class"] for each in classes]) <= _MOST_CONFUSED:
+            rows = [
+                [name, *map(_number, row)]
+                for name, row in zip(names, report["confusion"], strict=True)
+            ]
+            yield Section("Confusion: actual down, predicted across", [["", *names], *rows], True)
+    if interval := report.get("interval"):
+        rows = [
+            [
+                "all" if band is interval else f"{_number(band['from'])} to {_number(band['to'])}",
+                _number(band["rows"]), f"{band['coverage']:.1%}", _number(band["median_width"]),
+            ]
+            for band in (interval, *interval["by_size"])
+        ]  # fmt: skip
+        title = f"{100 * interval['level']:g}% intervals"
+        yield Section(title, [["target", "rows", "coverage", "median width"], *rows], True)
+
+
+def _column_rows(notes: dict[str, str]) -> list[list[str]]:
+    groups: dict[str, list[str]] = {}
+    for name, note in notes.items():
+        groups.setdefault(note, []).append(name)
+    if len(notes) <= _MOST_COLUMNS:
+        return list(map(list, notes.items()))
+    return [
+        [", ".join(names[:3]) + f" and {len(names) - 3:,} more" * (len(names) > 3), note]
+        for note, names in groups.items()
+    ]
+
+
+def _overview(report: dict[str, Any]) -> Iterator[list[str]]:
+    if "model" in report:
+        yield ["estimator", ", ".join(filter(None, (report["model"], report.get("reason"))))]
+    if report.get("target"):
+        yield ["target", report["target"] + ", as its logarithm" * report["log_target"]]
+    if tuning := report.get("tuning"):
+        ending = ", stopped by --max-time" * tuning["reached_max_time"]
+        yield ["tuned", f"{_settings(tuning['best'])} (best of {len(tuning['trials'])}{ending})"]
+    for key in "parameters", "fitted":
+        if key in report:
+            yield [key, _settings(report[key])]
+    rows = report.get("rows", {})
+    if "all" in rows:
+        lost = f", of which {rows['without_target']:,} are left out for want of a usable target"
+        yield ["rows", f"{rows['all']:,}" + lost * (rows["without_target"] > 0)]
+    if rows.get("test") or rows.get("calibration"):
+        parts = (
+            f"{rows[part]:,} {part}" for part in ("training", "calibration", "test") if rows[part]
+        )
+        yield ["split", ", ".join(parts)]
+    if "test_also_in_training" in rows:
+        yield [
+            "repeats",
+            f"{rows['test_also_in_training']:,} test rows have an identical training row",
+        ]
+    if "final_fit" in rows:
+        yield ["final fit", f"on {rows['final_fit']:,} rows; {report['seconds']:.1f} s in all"]
+    if "saved_to" in report:
+        yield ["saved to", report["saved_to"] or "nowhere: add -o FILE to keep the model"]
+
+
+def _width(text: str) -> int:
+    return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in text)
+
+
+def as_text(report: dict[str, Any]) -> str:
+    blocks = []
+    for section in sections(report):
+        # A cell's control characters must not reach the terminal.
+        rows = [
+            ["".join(c if c.isprintable() else "?" for c in cell) for cell in row]
+            for row in section.rows
+        ]
+        widths, lines = (
+            [max(map(_width, column)) for column in zip(*rows, strict=True)],
+            [section.title],
+        )
+        for row in rows:
+            gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
+            cells = (
+                gap + cell if section.figures and place else cell + gap
+                for place, (cell, gap) in enumerate(zip(row, gaps, strict=True))
+            )
+            lines.append(("  " + "  ".join(cells)).rstrip())
+        blocks.append("\n".join(lines))
+    return "\n\n".join(blocks)

@@ -1,0 +1,123 @@
+"""`fit`, `predict`, `evaluate` and `info`."""
+
+import inspect
+import json
+import math
+import sys
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+
+import fastml
+from fastml._cli import arguments, summary
+from fastml._cli.paths import require_new
+from fastml._tables.reading import open_table
+from fastml._tables.sources import Source
+from fastml._tables.writing import check_format, write_table
+
+
+def _open(path: str, options: Namespace, *, but: str = "") -> Source:
+    return open_table(
+        path, **{name: getattr(options, name) for name in arguments.READING if name != but}
+    )
+
+
+def _for_json(value: Any) -> Any:
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    if isinstance(value, dict):
+        return {str(key): _for_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_for_json, value))
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _show(report: dict[str, Any], options: Namespace) -> None:
+    print(json.dumps(_for_json(report), indent=2) if options.json else summary.as_text(report))
+
+
+def _table_model(options: Namespace) -> Any:
+    model = fastml.load(options.model)
+    if not isinstance(model, fastml.TableModel):
+        raise ValueError(
+            f"{options.model} holds a bare {type(model).__name__}, which knows nothing of columns. "
+            "Use it from Python, with fastml.load."
+        )
+    return model.set_params(verbose=not options.quiet)
+
+
+def fit(options: Namespace) -> None:
+    require_new(options.output, options.table, options.columns_of)
+    require_new(options.report, options.table, options.columns_of, options.output)
+    source, given = _open(options.table, options), vars(options)
+    for name in "features", "drop", "categorical":
+        if given[name]:  # a comma separates names, unless it is part of one
+            words = (
+                [word] if source.find(word) else filter(None, map(str.strip, word.split(",")))
+                for word in given[name]
+            )
+            given[name] = [column for names in words for column in names]
+    model = fastml.TableModel(
+        params={
+            name: given[name] for name in (*arguments.VALUES, *arguments.SWITCHES) if name in given
+        },
+        verbose=not options.quiet,
+        **{
+            name: given[name]
+            for name in inspect.signature(fastml.TableModel).parameters
+            if name in given
+        },
+    )
+    model.fit(
+        source, columns_of=options.columns_of and _open(options.columns_of, options, but="sheet")
+    )
+    if options.output:
+        fastml.save(model, options.output)
+    _show({**model.report_, "saved_to": options.output}, options)
+    if options.report:
+        from fastml._cli.page import write_page  # imports matplotlib
+
+        write_page(model, options.table, options.report)
+
+
+def predict(options: Namespace) -> None:
+    require_new(options.output, options.table, options.model)
+    check_format(options.output)
+    model, source = _table_model(options), _open(options.table, options)
+    quoting = model._quoting(
+        options.output_column, options.interval, options.at_least, options.margin
+    )
+    frames = model._quoted(source, quoting)
+    if options.json and not options.output:
+        opening = "["
+        for frame in filter(len, frames):
+            records = frame.to_json(orient="records", date_format="iso", double_precision=15)
+            print(opening + records[1:-1])
+            opening = ","
+        print("]" if opening == "," else "[]")
+        return
+    rows = write_table(frames, options.output, source)
+    if options.json:
+        _show({"rows": rows, "flags": dict(quoting.flags), "saved_to": options.output}, options)
+        return
+    lines = [f"Wrote {rows:,} rows to {options.output}."] if options.output else []
+    lines += [f"{count:9,} flagged, {text}" for text, count in quoting.flags.most_common()]
+    if lines:
+        print("\n".join(lines), file=sys.stdout if options.output else sys.stderr)
+
+
+def evaluate(options: Namespace) -> None:
+    _show(
+        _table_model(options).evaluate(_open(options.table, options), interval=options.interval),
+        options,
+    )
+
+
+def info(options: Namespace) -> None:
+    model = fastml.load(options.model)
+    report = getattr(model, "report_", None) or {"model": type(model).__name__}
+    estimator = getattr(model, "estimator_", model)
+    facts = {"features": estimator.n_features_in_, "converged": estimator.converged_}
+    if hasattr(estimator, "support_"):
+        facts["support_vectors"] = len(estimator.support_)
+    _show({**report, "parameters": estimator.get_params(), "fitted": facts}, options)

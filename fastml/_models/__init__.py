@@ -1,0 +1,1 @@
+"""Model files: the fastml format, and LIBSVM's."""

@@ -1,0 +1,199 @@
+"""LIBSVM's model files, read and written, and their predictions."""
+
+import io
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastml._arrays import Array, Matrix, row_blocks
+from fastml._estimators.probabilities import class_probabilities
+from fastml._io.files import File, name_of, reading, replacing
+from fastml._io.svmlight_blocks import Dialect, joined, read_tables
+from fastml._io.svmlight_writer import spelled
+from fastml._kernels.expansions import Expansion, NamedExpansion, SuppliedExpansion
+from fastml._kernels.formulas import named_formula
+from fastml._native.one_vs_one import tally
+from fastml._threads import Team
+
+SVM_TYPES = "c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr"
+# LIBSVM's names in its order, each with fastml's.
+KERNELS = {
+    "linear": "linear",
+    "polynomial": "poly",
+    "rbf": "rbf",
+    "sigmoid": "sigmoid",
+    "precomputed": "precomputed",
+}
+_NEEDS = {
+    "polynomial": ("degree", "gamma", "coef0"),
+    "rbf": ("gamma",),
+    "sigmoid": ("gamma", "coef0"),
+}
+_WHOLE = "degree", "nr_class", "total_sv", "label", "nr_sv"
+_REAL = "gamma", "coef0", "rho", "probA", "probB", "prob_density_marks"
+_DECISIONS_AT_ONCE = 1 << 21
+
+
+@dataclass
+class LibsvmModel:
+    """`header` maps each numeric keyword to its values. Column j of `vectors` is index j."""
+
+    svm_type: str
+    kernel_type: str
+    header: dict[str, list[Any]]
+    coefficients: Array
+    vectors: Matrix
+
+    @property
+    def classifies(self) -> bool:
+        return self.svm_type.endswith("svc")
+
+    def predict(self, X: Matrix, with_probabilities: bool = False) -> tuple[Array, Array]:
+        """Labels or values, and each class's probability if asked for."""
+        labels, rows = np.array(self.header.get("label", ()), float), X.shape[0]
+        predicted, chances = np.empty(rows), np.ones((rows, len(labels) * with_probabilities))
+        if self.classifies and len(labels) == 1:
+            return np.full(rows, labels[0]), chances
+        width = max(X.shape[1], self.vectors.shape[1])
+        expansion, X = self._expansion(X, width), _widened(X, width)
+        with Team(None) as team:
+            for part in row_blocks(rows, len(expansion.intercepts), _DECISIONS_AT_ONCE):
+                decisions = expansion.decisions(X[part], part.stop - part.start, team)
+                if not self.classifies:
+                    values = decisions[:, 0]
+                    predicted[part] = (
+                        np.where(values > 0, 1, -1) if self.svm_type == "one_class" else values
+                    )
+                    continue
+                if with_probabilities:
+                    odds = -(decisions * self.header["probA"] + self.header["probB"])
+                    votes = chances[part] = class_probabilities(odds, len(labels))
+                else:
+                    tally(decisions, False, votes := np.zeros((len(decisions), len(labels))))
+                predicted[part] = labels[votes.argmax(axis=1)]
+        return predicted, chances
+
+    def _expansion(self, X: Matrix, width: int) -> Expansion:
+        sizes = np.array(self.header["nr_sv" if self.classifies else "total_sv"])
+        terms = self.coefficients, sizes, -np.array(self.header["rho"], float)
+        if self.kernel_type == "precomputed":
+            serials = self.vectors[:, [0]].toarray()[:, 0]
+            if not ((serials >= 1) & (serials < X.shape[1]) & (serials % 1 == 0)).all():
+                raise ValueError("The test file lacks kernel values for some support vectors.")
+            columns = serials.astype(np.intp)
+            return SuppliedExpansion(lambda X, rows: X[rows][:, columns].toarray(), *terms)
+        numbers = (self.header.get(name, [0])[0] for name in ("gamma", "degree", "coef0"))
+        formula = named_formula(KERNELS[self.kernel_type], *numbers)
+        return NamedExpansion(formula, _widened(self.vectors, width), *terms)
+
+    def write(self, path: File) -> None:
+        lines = [f"svm_type {self.svm_type}", f"kernel_type {self.kernel_type}"]
+        unused = {*_NEEDS["polynomial"]} - {*_NEEDS.get(self.kernel_type, ())}
+        lines += [
+            " ".join([key, *map(repr, values)])
+            for key, values in self.header.items()
+            if key not in unused
+        ]
+        count, weights = self.vectors.shape[0], iter(self.coefficients.T)
+        with replacing(path) as stream, Team(None) as team:
+            stream.write("\n".join([*lines, "SV", ""]).encode())
+            for text in (
+                spelled(self.vectors, np.zeros(count), np.empty(0), 0, team) if count else ()
+            ):
+                for line in text.splitlines():  # its label, 0, gives way to the coefficients
+                    stream.write(
+                        " ".join(map(repr, next(weights).tolist())).encode() + line[1:] + b" \n"
+                    )
+
+    @classmethod
+    def read(cls, path: File) -> "LibsvmModel":
+        with reading(path) as stream:
+            lines = stream.read().removeprefix(b"\xef\xbb\xbf").splitlines(keepends=True)
+        try:
+            top = next((n for n, line in enumerate(lines[:40], 1) if line.strip() == b"SV"), 0)
+            if not top:
+                raise ValueError("there is no SV line")
+            svm_type, kernel_type, header = _read_header(lines[: top - 1])
+            if not lines[-1].endswith((b"\n", b"\r")):
+                raise ValueError("its last line is cut short")
+            coefficients, vectors = _read_vectors(lines, top, header["nr_class"][0] - 1)
+            if vectors.shape[0] != header["total_sv"][0]:
+                raise ValueError(
+                    f"it has {vectors.shape[0]} support vectors, not {header['total_sv'][0]}"
+                )
+        except ValueError as error:
+            fault = str(error).removeprefix("The file, ").rstrip(".")
+            raise ValueError(f"{name_of(path)} is not a whole LIBSVM model: {fault}.") from error
+        return cls(svm_type, kernel_type, header, coefficients, vectors)
+
+
+def _widened(X: Matrix, width: int) -> Matrix:
+    return sp.csr_array((X.data, X.indices, X.indptr), shape=(X.shape[0], width))
+
+
+def _read_header(lines: list[bytes]) -> tuple[str, str, dict[str, list[Any]]]:
+    header: dict[str, list[Any]] = {}
+    for number, line in enumerate(lines, 1):
+        key, *words = line.decode("ascii", "replace").split() or [""]
+        try:
+            if key in ("svm_type", "kernel_type"):
+                header[key] = words
+            elif key in _WHOLE + _REAL:
+                header[key] = list(map(int if key in _WHOLE else float, words))
+                if not all(
+                    abs(value) < (2**31 + 1 if key in _WHOLE else math.inf) for value in header[key]
+                ):
+                    raise ValueError("a value is out of range")
+            elif key:
+                raise ValueError(f"{key[:40]!r} is no keyword")
+        except ValueError as error:
+            raise ValueError(f"line {number}: {error}") from None
+    svm_type, kernel_type = (" ".join(header.pop(key, ())) for key in ("svm_type", "kernel_type"))
+    if svm_type not in SVM_TYPES or kernel_type not in KERNELS:
+        raise ValueError(f"svm_type {svm_type!r} with kernel_type {kernel_type!r} is unknown")
+    classifies, classes = svm_type.endswith("svc"), (header.get("nr_class") or [0])[0]
+    if classes < 1 or (classes != 2 and not classifies):
+        raise ValueError(f"nr_class cannot be {classes}")
+    pairs = math.comb(classes, 2)
+    lengths = dict.fromkeys(("nr_class", "total_sv", *_NEEDS.get(kernel_type, ())), 1) | {
+        "rho": pairs
+    }
+    lengths |= {key: 1 for key in _NEEDS["polynomial"] if key in header}
+    if "probA" in header:
+        lengths |= dict.fromkeys(("probA", "probB")[: 1 + classifies], pairs)
+    if classifies:
+        lengths |= {"label": classes, "nr_sv": classes}
+    for key, length in lengths.items():
+        if len(header.get(key, ())) != length:
+            raise ValueError(f"{key} needs {length} value(s)")
+    if classifies and (min(header["nr_sv"]) < 0 or [sum(header["nr_sv"])] != header["total_sv"]):
+        raise ValueError("nr_sv does not add up to total_sv")
+    if min(header.get("gamma", [0]) + header.get("degree", [0])) < 0:
+        raise ValueError("gamma and degree must not be negative")
+    return svm_type, kernel_type, header
+
+
+def _read_vectors(lines: list[bytes], top: int, per_row: int) -> tuple[Array, Matrix]:
+    """Each line's coefficients are read as its labels. Blank lines keep the line numbers."""
+    split = (line.split(None, per_row) for line in lines[top:])
+    text = b"\n" * top + b"".join(
+        b",".join(words[:per_row]) + b" " + b"".join(words[per_row:]).strip() + b"\n"
+        for words in split
+    )
+    with Team(None) as team:
+        table = joined(list(read_tables(io.BytesIO(text), Dialect(multilabel=True), team)))
+    rows = len(table.entry_ends)
+    if not np.array_equal(table.label_ends, per_row * np.arange(1, rows + 1)):
+        raise ValueError(f"each support vector needs {per_row} coefficient(s)")
+    if not (np.isfinite(table.values).all() and np.isfinite(table.labels).all()):
+        raise ValueError("it holds NaN or infinity")
+    parts, width = (
+        (table.values, table.indices, np.r_[0, table.entry_ends]),
+        int(table.indices.max(initial=0)) + 1,
+    )
+    return np.ascontiguousarray(table.labels.reshape(rows, per_row).T), sp.csr_array(
+        parts, shape=(rows, width)
+    )

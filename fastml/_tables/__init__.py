@@ -1,0 +1,1 @@
+"""From tables as people keep them to models, reports and predictions."""

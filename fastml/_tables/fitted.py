@@ -1,0 +1,175 @@
+"""A trained table model at work: its predictions, their flags, and their scores."""
+
+import copy
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastml._arrays import Array
+from fastml._tables import scores
+from fastml._tables.cells import MISSING, as_number, category
+from fastml._tables.columns import NUMBER, TEXT, Column, ColumnReader
+from fastml._tables.features import Encoder
+from fastml._tables.predictor import Predictor, Scale
+from fastml._tables.records import RecordReader, Records, with_progress
+from fastml._tables.sources import Chunk, Source
+
+
+@dataclass
+class Quoting:
+    """What `TableModel.predict_table` is asked for. `flags` counts the rows flagged so far."""
+
+    column: str
+    interval: float | None
+    at_least: str | None
+    margin: float
+    flags: Counter[str]
+
+
+@dataclass
+class Fitted:
+    """`positions` are the training file's columns if it had no header."""
+
+    columns: list[Column]
+    target: Column | None
+    predictor: Predictor
+    trivial: float  # the median, or the commonest class
+    missing: list[str]
+    positions: list[str]
+
+    def as_data(self) -> dict[str, Any]:
+        """The keys are a stored format."""
+        predictor = self.predictor
+        return {
+            **vars(self),
+            "columns": list(map(vars, self.columns)),
+            "target": self.target and vars(self.target),
+            "predictor": {
+                **vars(predictor),
+                "encoder": vars(predictor.encoder),
+                "scale": vars(predictor.scale),
+            },
+        }
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> "Fitted":
+        parts, target = data["predictor"], data["target"] and Column(**data["target"])
+        predictor = Predictor(
+            **parts | {"encoder": Encoder(**parts["encoder"]), "scale": Scale(**parts["scale"])}
+        )
+        columns = [Column(**column) for column in data["columns"]]
+        return cls(columns, target, predictor, data["trivial"], data["missing"], data["positions"])
+
+    @property
+    def _markers(self) -> frozenset[str]:
+        return MISSING | set(self.missing)
+
+    def _reader(self, source: Source, *extras: Column) -> RecordReader:
+        columns = self.columns
+        if self.positions and not (source.has_header or source.lacking_means_zero):
+            others = [
+                name for name in self.positions if not self.target or name != self.target.name
+            ]
+            if len(source.names) == len(others) and not extras:  # the target's place is closed up
+                columns = [replace(c, name=str(others.index(c.name) + 1)) for c in columns]
+            elif len(source.names) != len(self.positions):
+                raise ValueError(
+                    f"{source.title} has {len(source.names)} columns and no header, but the "
+                    f"training file had {len(self.positions)}, counting any target."
+                )
+        width = self.predictor.encoder.sparse_width
+        return RecordReader(source, [*columns, *extras], width, self._markers, learning=False)
+
+    def labels(self, predicted: Array) -> Array:
+        """Class codes as the numbers, truth values or texts that they stand for."""
+        if self.target is None or self.target.kind == NUMBER:
+            return predicted if self.target else predicted.astype(np.int64)
+        levels = self.target.levels
+        numbers, names = np.array(list(map(as_number, levels))), np.array(levels, object)
+        if levels == ["False", "True"]:
+            names = np.array([False, True])
+        elif list(map(category, numbers.tolist())) == levels:
+            names = numbers if (numbers % 1).any() else numbers.astype(np.int64)
+        return names[predicted.astype(np.intp)]
+
+    def quotes(
+        self, source: Source, quoting: Quoting, verbose: bool
+    ) -> Iterator[tuple[Chunk, pd.DataFrame]]:
+        """Each chunk of the source, and the columns that go beside it."""
+        if (quoting.interval or quoting.at_least) and not (
+            self.target and self.target.kind == NUMBER
+        ):
+            raise ValueError("Intervals and a lower limit are for regression only.")
+        reader, least = self._reader(source), None
+        if quoting.at_least is not None:
+            name = source.require(quoting.at_least)
+            least = ColumnReader(Column(name, NUMBER), source, self._markers, learning=False)
+        with source.blamed():
+            for chunk in with_progress(source.chunks(), f"Predicting {source.title}", verbose):
+                floors = least.floats(chunk.frame[name]) * (1 + quoting.margin) if least else None
+                added = self._quote(reader.of(chunk), floors, quoting)
+                yield chunk, pd.DataFrame(added, index=chunk.frame.index)
+
+    def _quote(self, records: Records, floors: Array | None, quoting: Quoting) -> dict[str, Array]:
+        predictor, rows = self.predictor, np.arange(len(records))
+        predicted = predictor.predict(records, rows)
+        added = {"": self.labels(predicted)}
+        doubts = [
+            (f"{self.columns[place].name}: {what}", where)
+            for place, what, where in predictor.encoder.doubts(records)
+        ]
+        doubts.append(
+            ("raised to half the smallest training target", predicted == predictor.scale.floor)
+        )
+        if quoting.interval:
+            added["_lower"], added["_upper"] = predictor.bounds(predicted, quoting.interval)
+        if floors is not None:
+            doubts.append((f"{quoting.at_least}: no number to stay above", np.isnan(floors)))
+            doubts.append((f"raised to stay above {quoting.at_least}", predicted < floors))
+            added = {suffix: np.fmax(values, floors) for suffix, values in added.items()}
+        if getattr(predictor.estimator, "probability", False):
+            blocks = predictor.encoder.encode_blocks(records, rows)
+            chances = [predictor.estimator.predict_proba(X).max(axis=1) for X in blocks]
+            added["_probability"] = np.concatenate([np.empty(0), *chances])
+        flags = added["_flags"] = np.full(len(records), "", object)
+        for text, where in doubts:
+            if where.any():
+                flags[where] = [f"{before}; {text}" if before else text for before in flags[where]]
+                quoting.flags[text] += int(where.sum())
+        return {quoting.column + suffix: values for suffix, values in added.items()}
+
+    def evaluate(self, source: Source, interval: float | None, verbose: bool) -> dict[str, Any]:
+        if self.target is None:
+            records = self._reader(source).everything(verbose)
+            y = np.zeros(len(records))
+            return self.scores(y, self.predictor.predict(records, np.arange(len(y))), None)
+        target = copy.deepcopy(self.target)
+        reader = self._reader(source, target)
+        reader.readers[-1] = ColumnReader(
+            target, source, self._markers, learning=True
+        )  # new classes count
+        records = reader.everything(verbose)
+        rows = np.flatnonzero(~np.isnan(y := np.array(records.values[:, -1])))
+        if not len(rows):
+            raise ValueError(f"{source.title} has no row with a usable {target.name!r}.")
+        figures = replace(self, target=target).scores(
+            y[rows], self.predictor.predict(records, rows), interval
+        )
+        return {"rows": {"all": len(y), "without_target": len(y) - len(rows)}, **figures}
+
+    def scores(self, y: Array, predicted: Array, interval: float | None) -> dict[str, Any]:
+        if self.target is None:
+            return {"test": {"rows": len(y), "outliers": float(np.mean(predicted < 0))}}
+        score = scores.accuracy_scores if self.target.kind == TEXT else scores.regression_scores
+        figures = {"test": score(y, predicted), "baseline": score(y, np.full(len(y), self.trivial))}
+        if self.target.kind == TEXT:
+            figures |= scores.class_scores(y, predicted, self.target.levels)
+        elif interval:
+            figures["interval"] = scores.coverage_scores(
+                y, *self.predictor.bounds(predicted, interval), interval
+            )
+        return figures

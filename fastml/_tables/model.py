@@ -1,0 +1,200 @@
+"""The public face of the table pipeline."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from fastml._arrays import Array
+from fastml._estimators import parameters as rules
+from fastml._estimators.fitting import Estimator
+from fastml._tables.fitted import Fitted, Quoting
+from fastml._tables.reading import as_source
+from fastml._tables.sources import Source
+from fastml._tables.training import Training
+
+_LIST = rules.Rule("a list", lambda value: isinstance(value, list | tuple | pd.Index)).otherwise(
+    rules.NONE
+)
+_LEVEL = rules.number("a number between 0 and 1", lambda value: 0 < value < 1).otherwise(rules.NONE)
+_MOST_KEPT = 5000  # test rows, for plots
+
+
+class TableModel(Estimator):
+    """From a table as people keep it to a tested model: what `fastml fit` runs.
+
+    A *table* is a DataFrame, a path, or the result of `fastml.open_table`.
+
+    Parameters
+    ----------
+    target : str, default=None
+        The column to predict. In a file without a header, None means the last.
+    model : str or estimator, default=None
+        One of fastml's, or its name. None lets the target decide between `SVC` and `SVR`.
+    params : dict, default=None
+        The estimator's parameters. A regression target is standardised, after any log, so `C` and
+        `epsilon` are in standard deviations.
+    features, drop, categorical : list of str, default=None
+        The only columns to use, columns not to use, and columns whose numbers are codes.
+    missing : list of str, default=None
+        Further texts or numbers that mean "no value".
+    log_target : bool, default=None
+        Learn the logarithm of the target. None means no, unless tuning finds it better.
+    test_size : float, default=0.2
+        The share held out for `report_`. The model is then refitted on all rows.
+    seed : int, default=0
+    split_by_time, split_by_group : str, default=None
+        Hold out this column's latest rows, or whole groups; also in tuning and for intervals.
+    tune : bool, default=False
+        Search the kernel, `C`, `gamma`, `epsilon` and the log target, except those that are given.
+    max_time : float, default=None
+        Seconds for tuning; without tuning, for each fit.
+    interval : float, default=None
+        Calibrate bounds that hold this share of the targets, on rows kept from the model.
+    verbose : bool, default=False
+        Show progress on `sys.stderr`.
+
+    Attributes
+    ----------
+    estimator_
+        The fitted estimator, which sees encoded columns and a standardised target.
+    report_ : dict
+        What became of each column, and the test figures: the output of `fastml fit --json`.
+    test_actual_, test_predicted_ : ndarray
+        Up to 5,000 of the test rows, as the model that had not seen them predicted them.
+    """
+
+    __module__ = "fastml"
+    _rules: ClassVar[dict[str, rules.Rule]] = {
+        "model": rules.Rule(
+            "a name, a fastml estimator", lambda value: isinstance(value, str | Estimator)
+        ).otherwise(rules.NONE),
+        "params": rules.Rule("a dict", lambda value: isinstance(value, Mapping)).otherwise(
+            rules.NONE
+        ),
+        **dict.fromkeys(("features", "drop", "categorical", "missing"), _LIST),
+        "log_target": rules.BOOLEAN.otherwise(rules.NONE),
+        "test_size": rules.number("a number from 0 to below 1", lambda value: 0 <= value < 1),
+        "seed": rules.Rule(
+            "an integer from 0 to 2**32 - 1",
+            lambda value: rules.integer_from(0).accepts(value) and value < 2**32,
+        ),
+        "tune": rules.BOOLEAN,
+        "max_time": rules.MAX_TIME,
+        "interval": _LEVEL,
+        "verbose": rules.VERBOSE,
+    }
+
+    def __init__(
+        self,
+        target: str | None = None,
+        model: Any = None,
+        *,
+        params: Mapping[str, Any] | None = None,
+        features: Sequence[str] | None = None,
+        drop: Sequence[str] | None = None,
+        categorical: Sequence[str] | None = None,
+        missing: Sequence[str] | None = None,
+        log_target: bool | None = None,
+        test_size: float = 0.2,
+        seed: int = 0,
+        split_by_time: str | None = None,
+        split_by_group: str | None = None,
+        tune: bool = False,
+        max_time: float | None = None,
+        interval: float | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.target = target
+        self.model = model
+        self.params = params
+        self.features = features
+        self.drop = drop
+        self.categorical = categorical
+        self.missing = missing
+        self.log_target = log_target
+        self.test_size = test_size
+        self.seed = seed
+        self.split_by_time = split_by_time
+        self.split_by_group = split_by_group
+        self.tune = tune
+        self.max_time = max_time
+        self.interval = interval
+        self.verbose = verbose
+
+    def fit(self, table: Any, *, columns_of: Any = None) -> Self:
+        """Test a model on held-out rows, then refit it on all.
+
+        With `columns_of`, the table to be predicted, only columns that it also fills are used.
+        """
+        with self._fitting():
+            training = Training(self, as_source(table), columns_of)
+            self._fitted, self.report_ = training.run(), training.report
+            tested = getattr(training, "tested", np.empty((2, 0)))
+            self.test_actual_, self.test_predicted_ = (
+                self._fitted.labels(values[:: 1 + len(values) // _MOST_KEPT]) for values in tested
+            )
+        return self
+
+    @property
+    def estimator_(self) -> Any:
+        return self._ready().predictor.estimator
+
+    def predict(self, table: Any) -> Array:
+        """One prediction for each row, in the target's units or classes."""
+        quotes = self._ready().quotes(
+            as_source(table), Quoting("", None, None, 0, Counter()), self.verbose
+        )
+        return np.concatenate([added[""].to_numpy() for _, added in quotes] or [np.empty(0)])
+
+    def predict_table(
+        self, table: Any, *, output_column: str = "prediction", interval: float | None = None,
+        at_least: str | None = None, margin: float = 0.0,
+    ) -> pd.DataFrame:  # fmt: skip
+        """The table with predictions, any bounds, and flags on rows unlike those of training.
+
+        `interval` changes the level of a model fitted with one. With `at_least`, no prediction is
+        below that column times 1 + `margin`.
+        """
+        quoting = self._quoting(output_column, interval, at_least, margin)
+        return pd.concat(self._quoted(as_source(table), quoting))
+
+    def evaluate(self, table: Any, *, interval: float | None = None) -> dict[str, Any]:
+        """The figures of `report_` on another table that has the target."""
+        rules.check_parameters("evaluate", {"interval": _LEVEL}, locals())
+        return self._ready().evaluate(as_source(table), interval or self.interval, self.verbose)
+
+    def _quoting(
+        self, column: str, interval: float | None, at_least: str | None, margin: float
+    ) -> Quoting:
+        rules.check_parameters("predict", {"interval": _LEVEL, "margin": rules.FINITE}, locals())
+        if margin and at_least is None:
+            raise ValueError("A margin needs the column that it is added to: --at-least.")
+        return Quoting(column, interval or self.interval, at_least, margin, Counter())
+
+    def _quoted(self, source: Source, quoting: Quoting) -> Iterator[pd.DataFrame]:
+        frame = None
+        for chunk, added in self._ready().quotes(source, quoting, self.verbose):
+            if taken := [name for name in added if name in source.names]:
+                raise ValueError(
+                    f"{source.title} already has a column {taken[0]!r}. Choose another name with "
+                    "--output-column."
+                )
+            yield (frame := pd.concat([chunk.frame, added], axis=1))
+        if frame is None:
+            raise ValueError(f"{source.title} has no rows of data.")
+
+    def _ready(self) -> Fitted:
+        check_is_fitted(self, "report_")
+        return self._fitted
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return state | {"_fitted": self._fitted.as_data()} if "_fitted" in state else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        fitted = {"_fitted": Fitted.from_data(state["_fitted"])} if "_fitted" in state else {}
+        super().__setstate__(state | fitted)

@@ -1,0 +1,118 @@
+"""A table's chosen columns as floats, in memory or, when large, in a temporary file."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+from tqdm import tqdm
+
+from fastml._arrays import Array, Matrix, row_blocks
+from fastml._spool import SparseSpool, Spool
+from fastml._tables.columns import NUMBER, Column, ColumnReader
+from fastml._tables.sources import CHUNK_CELLS, Chunk, Source
+
+
+@dataclass
+class Records:
+    """`values` is rows x columns. `sparse` has the features of a wide LIBSVM file."""
+
+    values: Array
+    sparse: Matrix | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def blocks(self, rows: Array, row_size: float = 0) -> Iterator["Records"]:
+        row_size += self.values.shape[1] + (
+            0 if self.sparse is None else self.sparse.nnz / len(self)
+        )
+        for part in row_blocks(len(rows), row_size, CHUNK_CELLS):
+            yield Records(
+                self.values[rows[part]], None if self.sparse is None else self.sparse[rows[part]]
+            )
+
+    def fingerprints(self, columns: Sequence[int]) -> Array:
+        """Equal for rows that are equal in these columns, and otherwise all but never."""
+        mixers = (
+            np.random.default_rng(0).integers(2**63, size=len(columns), dtype=np.uint64) * 2 + 1
+        )
+        parts = []
+        for block in self.blocks(np.arange(len(self))):
+            bits = np.nan_to_num(block.values[:, columns] + 0.0, nan=np.inf).view(np.uint64)
+            marks = _stirred(bits * mixers + mixers).sum(axis=1)
+            if (X := block.sparse) is not None:
+                entries = _stirred(_stirred(X.data.view(np.uint64)) + X.indices.astype(np.uint64))
+                marks += np.diff(np.append(np.uint64(0), entries.cumsum())[X.indptr])
+            parts.append(marks)
+        return np.concatenate(parts)
+
+
+def _stirred(bits: Array) -> Array:
+    for _ in range(2):
+        bits = (bits ^ bits >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
+    return bits
+
+
+def with_progress(chunks: Iterator[Chunk], title: str, verbose: bool) -> Iterator[Chunk]:
+    shape = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+    with tqdm(
+        desc=title, total=1.0, disable=not verbose, delay=1, bar_format=shape, leave=False
+    ) as bar:
+        for chunk in chunks:
+            yield chunk
+            bar.update(max(0, min(chunk.done, 1) - bar.n))
+
+
+class RecordReader:
+    """Finds `columns` in a source by name, and turns its chunks into records."""
+
+    def __init__(
+        self, source: Source, columns: Sequence[Column], sparse_width: int, markers: frozenset[str],
+        *, learning: bool,
+    ) -> None:  # fmt: skip
+        self._source, self._columns, self._sparse_width = source, columns, sparse_width
+        if sparse_width and not source.lacking_means_zero:
+            raise ValueError(f"{source.title} must be a LIBSVM file, as the training data was.")
+        self._names = [
+            None
+            if source.lacking_means_zero
+            and column.name.isdecimal()
+            and column.name not in source.names
+            else source.require(column.name)
+            for column in columns
+        ]
+        self.readers = [ColumnReader(column, source, markers, learning) for column in columns]
+
+    def of(self, chunk: Chunk) -> Records:
+        values = np.zeros((len(chunk.frame), len(self._columns)), order="F")
+        for place, (name, reader) in enumerate(zip(self._names, self.readers, strict=True)):
+            if name is not None:
+                values[:, place] = reader.floats(chunk.frame[name])
+            elif (
+                chunk.sparse is not None
+                and (index := int(self._columns[place].name)) < chunk.sparse.shape[1]
+            ):
+                values[:, place] = chunk.sparse[:, [index]].toarray()[:, 0]
+        if not self._sparse_width:
+            return Records(values)
+        sparse = sp.csr_array(chunk.sparse, copy=True)
+        sparse.resize(len(values), self._sparse_width)
+        return Records(values, sparse)
+
+    def everything(self, verbose: bool) -> Records:
+        source, named = self._source, zip(self._names, self._columns, strict=True)
+        chunks = source.chunks({name for name, column in named if name and column.kind == NUMBER})
+        values, sparse = (
+            Spool(np.float64, len(self._columns)),
+            SparseSpool(self._sparse_width, 2**62),
+        )
+        with source.blamed():
+            for chunk in with_progress(chunks, f"Reading {source.title}", verbose):
+                records = self.of(chunk)
+                values.append(records.values)
+                if self._sparse_width:
+                    sparse.append(records.sparse)
+            if not values.rows:
+                raise ValueError("There are no rows of data in it.")
+        return Records(values.array(), sparse.array() if self._sparse_width else None)

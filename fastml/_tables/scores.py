@@ -1,0 +1,57 @@
+"""How good predictions are, as plain data that JSON can hold."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
+
+from fastml._arrays import Array
+
+_SIZE_BANDS = 4
+
+
+def regression_scores(y: Array, predicted: Array) -> dict[str, Any]:
+    errors, spread = np.abs(predicted - y), float(y.var())
+    return {
+        "rows": len(y),
+        "mae": float(errors.mean()),
+        "rmse": float(np.sqrt(np.square(errors).mean())),
+        "r2": 1 - float(np.square(errors).mean()) / spread if spread else None,
+        "within_5_percent": float(np.mean(errors <= 0.05 * np.abs(y))),
+        "within_10_percent": float(np.mean(errors <= 0.1 * np.abs(y))),
+    }
+
+
+def accuracy_scores(y: Array, predicted: Array) -> dict[str, Any]:
+    return {"rows": len(y), "accuracy": float(np.mean(y == predicted))}
+
+
+def class_scores(y: Array, predicted: Array, levels: Sequence[str]) -> dict[str, Any]:
+    """`confusion[actual][predicted]` follows the order of `classes`."""
+    codes = np.arange(len(levels))
+    figures = precision_recall_fscore_support(y, predicted, labels=codes, zero_division=0)
+    return {
+        "classes": [
+            {"class": level, "precision": precision, "recall": recall, "f1": f1, "rows": int(rows)}
+            for level, (precision, recall, f1, rows) in zip(
+                levels, np.array(figures).T.tolist(), strict=True
+            )
+        ],
+        "confusion": confusion_matrix(y, predicted, labels=codes).tolist(),
+    }
+
+
+def coverage_scores(y: Array, lower: Array, upper: Array, level: float) -> dict[str, Any]:
+    def figures(rows: Array) -> dict[str, Any]:
+        return {
+            "rows": int(rows.sum()),
+            "from": float(y[rows].min()),
+            "to": float(y[rows].max()),
+            "coverage": float(np.mean(((lower <= y) & (y <= upper))[rows])),
+            "median_width": float(np.median((upper - lower)[rows])),
+        }
+
+    bands = np.searchsorted(np.quantile(y, np.arange(1, _SIZE_BANDS) / _SIZE_BANDS), y)
+    by_size = [figures(bands == band) for band in np.unique(bands)]
+    return {"level": level, **figures(bands >= 0), "by_size": by_size}

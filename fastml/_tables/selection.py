@@ -1,0 +1,136 @@
+"""Which columns to use, and an account of what becomes of each."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastml._arrays import Array
+from fastml._tables.columns import DATE, NUMBER, TEXT, Column, ColumnReader, Profile
+from fastml._tables.features import Encoder
+from fastml._tables.records import Records
+from fastml._tables.sources import Source
+
+_FILLED_SHARE = 0.5  # of what training fills, that the file to be predicted must fill too
+_LEAK_ROWS = 20_000
+_LEAK_CORRELATION, _LEAK_PURITY = 0.99, 0.995
+
+
+@dataclass
+class Selection:
+    """`notes` has an entry for each column that is not in `columns`."""
+
+    columns: list[Column]
+    notes: dict[str, str]
+
+    @classmethod
+    def of(
+        cls, source: Source, profiles: dict[str, Profile], target: str | None,
+        features: Sequence[Any] | None, drop: Sequence[Any], categorical: Sequence[Any],
+    ) -> "Selection":  # fmt: skip
+        dropped, coded = ({source.require(name) for name in names} for names in (drop, categorical))
+        chosen = None if features is None else {source.require(name) for name in features}
+        if chosen and target in chosen:
+            raise ValueError(f"Column {target!r} is the target, so it cannot be a feature.")
+        selection = cls([], {})
+        for name in source.names:
+            profile = profiles[name]
+            kind = TEXT if name in coded else profile.kind()
+            guessing = chosen is None and name not in coded and len(source.names) > 2
+            if name == target:
+                selection.notes[name] = "the target"
+            elif name in dropped or (chosen is not None and name not in chosen):
+                selection.notes[name] = "left out, as asked"
+            elif not profile.filled:
+                selection.notes[name] = "left out: empty"
+            elif guessing and profile.is_identifier(kind):
+                selection.notes[name] = "left out: an identifier"
+            else:
+                selection.columns.append(Column(name, kind))
+        return selection
+
+    def leave_out(self, reasons: dict[str, str]) -> None:
+        self.notes.update({name: f"left out: {reason}" for name, reason in reasons.items()})
+        self.columns = [column for column in self.columns if column.name not in reasons]
+
+
+def lacking_in(other: Source, columns: Sequence[Column]) -> dict[str, str]:
+    absent = [column.name for column in columns if other.find(column.name) is None]
+    return {} if other.lacking_means_zero else dict.fromkeys(absent, f"not in {other.title}")
+
+
+def unfilled_in(
+    other: Source, columns: Sequence[Column], records: Records, markers: frozenset[str]
+) -> dict[str, str]:
+    """The columns where `other` mostly has blanks, or nothing that training would recognise."""
+    readers = {
+        place: (name, ColumnReader(column, other, markers, learning=False))
+        for place, column in enumerate(columns)
+        if (name := other.find(column.name))
+    }
+    filled, known, rows = np.zeros(len(columns)), np.zeros(len(columns)), 0
+    with other.blamed():
+        for chunk in other.chunks():
+            rows += len(chunk.frame)
+            for place, (name, reader) in readers.items():
+                values = reader.floats(chunk.frame[name])
+                filled[place] += np.count_nonzero(~np.isnan(values))
+                known[place] += np.count_nonzero(values >= 0 if columns[place].kind == TEXT else 1)
+    usual = (~np.isnan(records.values[:: 1 + len(records) // _LEAK_ROWS])).mean(axis=0)
+    return {
+        columns[place].name: f"not filled in {other.title}"
+        for place in readers
+        if filled[place] < _FILLED_SHARE * usual[place] * rows or not known[place]
+    }
+
+
+def constants(columns: Sequence[Column], encoder: Encoder) -> dict[str, str]:
+    return {
+        column.name: "constant"
+        for place, column in enumerate(columns)
+        if not (encoder.varying(place).any() or encoder.gaps[place])
+        and np.count_nonzero(encoder.slots[place] >= 0) < 2
+    }
+
+
+def treatment(column: Column, place: int, encoder: Encoder, unreadable: int) -> str:
+    if column.kind == DATE:
+        parts = np.array(["trend", "hour", "weekday"])[encoder.varying(place)]
+        note = f"date: {', '.join(parts) or 'constant'}"
+    elif column.kind == NUMBER:
+        note = "number, standardised"
+    else:
+        note = f"{np.count_nonzero(encoder.slots[place] >= 0):,} categories, one-hot"
+    if gaps := encoder.gaps[place]:
+        note += f"; {gaps:,} missing, {'imputed and ' * (column.kind != TEXT)}flagged"
+    return note + f" ({unreadable:,} cells are not a {column.kind})" * (unreadable > 0)
+
+
+def warn_of_leaks(
+    columns: Sequence[Column], records: Records, rows: Array, y: Array, classes: bool
+) -> None:
+    """`y` is the target of all records."""
+    rows = rows[:: 1 + len(rows) // min(_LEAK_ROWS, 200 + _LEAK_ROWS * 100 // (1 + len(columns)))]
+    sample, y = records.values[rows], y[rows]
+    for place, column in enumerate(columns):
+        known = ~np.isnan(sample[:, place])
+        x, own = sample[known, place], y[known]
+        if len(x) < max(10, len(y) / 2) or np.ptp(x) == 0 or np.ptp(own) == 0:
+            continue
+        if classes:
+            pairs = pd.DataFrame({"x": x, "y": own}).value_counts()
+            best, usual = pairs.groupby("x").max(), pairs.groupby("y").sum().max()
+            leaks = len(best) <= len(x) / 5 and len(x) - best.sum() <= (1 - _LEAK_PURITY) * (
+                len(x) - usual
+            )
+        else:
+            leaks = column.kind == NUMBER and abs(np.corrcoef(x, own)[0, 1]) >= _LEAK_CORRELATION
+        if leaks:
+            warnings.warn(
+                f"Column {column.name!r} all but equals the target. If it is not known before the "
+                "target is, the test error means nothing: leave it out with --drop.",
+                stacklevel=4,
+            )
