@@ -6,6 +6,10 @@ BIN = $(VENV)/bin
 
 demo: $(VENV)/.has-library
 	$(BIN)/python -m bench.demo
+	mkdir -p build
+	$(BIN)/fastml fit data/synthetic_deals.csv --target price \
+		--columns-of data/synthetic_jobs.csv --tune -o build/price.fastml --report build/price.html
+	$(BIN)/fastml predict build/price.fastml data/synthetic_jobs.csv -o build/quotes.xlsx
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest

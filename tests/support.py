@@ -1,9 +1,12 @@
 """Synthetic data, and optimality measured from a model's public attributes alone."""
 
+import io
+import json
 import os
 import subprocess
 import sys
 import textwrap
+from contextlib import redirect_stderr, redirect_stdout
 from itertools import combinations
 from pathlib import Path
 
@@ -13,8 +16,10 @@ import scipy.sparse as sp
 from scipy.spatial.distance import cdist
 
 from bench import reference
+from fastml._cli.main import main
 
 ROOT = Path(__file__).resolve().parent.parent
+DEALS, JOBS = ROOT / "data" / "synthetic_deals.csv", ROOT / "data" / "synthetic_jobs.csv"
 KERNELS = ["linear", "poly", "rbf", "sigmoid", "laplacian"]
 
 
@@ -101,6 +106,31 @@ def kkt_gap(model, X, y, weights=1.0):
         low, high = np.minimum(box, 0), np.maximum(box, 0)
         gaps.append(_gap(a[rows], low, high, slope, slope, flip * model.intercept_[pair]))
     return max(gaps)
+
+
+def command(*words):
+    """Status, standard output and standard error of the `fastml` command, run in this process."""
+    with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
+        try:
+            status = main(list(map(str, words)))
+        except SystemExit as stop:
+            status = stop.code
+    return status, out.getvalue(), err.getvalue()
+
+
+def succeeds(*words):
+    status, out, err = command(*words)
+    assert status == 0, err
+    return json.loads(out) if "--json" in words else out
+
+
+def fails(*words):
+    """The one line that says why."""
+    status, _, err = command(*words)
+    (line,) = [line for line in err.splitlines() if not line.startswith("fastml: warning")]
+    assert status > 0
+    assert line.startswith("fastml: error: ")
+    return line
 
 
 def run_python(code, **environment):

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from numbers import Integral, Real
 from typing import Any
@@ -38,7 +39,9 @@ def distinct(cells: pd.Series) -> tuple[Array, list[Any]]:
     except TypeError:
         raise ValueError(f"Column {cells.name!r} holds lists or records, not values.") from None
     return places, [
-        _GUARDED.sub("", value.strip()) if isinstance(value, str) else value
+        _GUARDED.sub("", unicodedata.normalize("NFKC", value).strip())
+        if isinstance(value, str)
+        else value
         for value in values.tolist()
     ]
 
@@ -103,7 +106,7 @@ def numbers(cells: pd.Series, decimal: str | None) -> Array:
             marks = decimal_marks(values)
             mark = marks.pop() if len(marks) == 1 else None
         for value in values if mark is None else ():
-            if isinstance(value, str) and "," in value and could_be_thousands(value):
+            if isinstance(value, str) and could_be_thousands(value):
                 raise ambiguous_number(value, f"Column {cells.name!r}")
         return [as_number(value, mark or ".") for value in values]
 
@@ -119,6 +122,11 @@ def ambiguous_number(text: str, where: str) -> ValueError:
         f"{where}: {text!r} may have a decimal mark or a thousands separator. "
         "Say which mark is decimal, with --decimal . or --decimal ,"
     )
+
+
+def category_key(level: str) -> str:
+    """The same for "Van", "van" and "van.", but not for the codes "a" and "A"."""
+    return " ".join(level.casefold().split()).removesuffix(".") if len(level) > 1 else level
 
 
 def category(value: Any) -> str:

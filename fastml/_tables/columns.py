@@ -24,6 +24,13 @@ _IDENTIFIER_NAME = re.compile(
 )
 
 
+_WITH_UNIT = re.compile(r"([-+]?\d[\d.,]*)\s?([^\d\s.,%][^\d\s]{0,7}[23]?)")
+
+
+def _without(unit: str, value: Any) -> Any:
+    return value.removesuffix(unit).rstrip() if unit and isinstance(value, str) else value
+
+
 @dataclass
 class Column:
     """A text cell becomes its place in `levels`, and a date its seconds."""
@@ -32,6 +39,7 @@ class Column:
     kind: str
     levels: list[str] = field(default_factory=list)
     date_order: str | None = None
+    unit: str = ""  # written after its numbers
 
 
 @dataclass
@@ -50,7 +58,16 @@ class Profile:
         self._probes = [self.values[place] for place in probes]
         self._stands_for = np.where(np.arange(len(probes)) < 20, 1, step)
         self._weights = self.counts[probes] * self._stands_for
-        self.numbers = np.array(list(map(read.as_number, self._probes)))
+        units = [match[2] for value in self._probes if (match := _WITH_UNIT.fullmatch(str(value)))]
+        self.unit = (
+            units[0] if len(set(units)) == 1 and len(units) > max(3, 0.9 * len(probes)) else ""
+        )
+        self.numbers = np.array(
+            [read.as_number(_without(self.unit, value)) for value in self._probes]
+        )
+
+    def column(self, kind: str) -> Column:
+        return Column(self.name, kind, unit=self.unit if kind == NUMBER else "")
 
     def kind(self) -> str:
         if all(isinstance(value, bool) for value in self._probes) and self._probes:
@@ -118,7 +135,9 @@ class ColumnReader:
     ) -> None:
         self._column, self._decimal, self._markers = column, source.decimal, markers
         self._dates = DateReader(source.date_order, column.date_order)
-        self._codes = {level: float(code) for code, level in enumerate(column.levels)}
+        self._codes = {
+            read.category_key(level): float(code) for code, level in enumerate(column.levels)
+        }
         self._learning, self.unreadable = learning, 0
         extra = map(read.as_number, markers - read.MISSING)
         self._missing_numbers = [number for number in extra if not math.isnan(number)]
@@ -128,6 +147,8 @@ class ColumnReader:
         if self._column.kind == TEXT:
             return read.mapped(cells, lambda values: list(map(self._code, values)))
         if self._column.kind == NUMBER:
+            if unit := self._column.unit:
+                cells = cells.astype(object).map(lambda value: _without(unit, value))
             found = read.numbers(cells, self._decimal)
         else:
             found = self._dates.seconds(cells)
@@ -148,7 +169,7 @@ class ColumnReader:
     def _code(self, value: Any) -> float:
         if read.is_missing(level := read.category(value), self._markers):
             return math.nan
-        if self._learning and level not in self._codes:
-            self._codes[level] = len(self._codes)
+        if (key := read.category_key(level)) not in self._codes and self._learning:
+            self._codes[key] = len(self._codes)
             self._column.levels.append(level)
-        return self._codes.get(level, UNSEEN)
+        return self._codes.get(key, UNSEEN)

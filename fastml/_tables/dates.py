@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from fastml._arrays import Array
-from fastml._tables.cells import mapped
+from fastml._tables.cells import as_number, mapped
 
 DAY = 86_400
-_EPOCH = dt.datetime(1970, 1, 1)
+_EPOCH, _SERIAL_OF_1970 = dt.datetime(1970, 1, 1), 25_569
 _MONTHS = "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"
 _MONTH = rf"(?P<m>{'|'.join(_MONTHS)})[a-z]*\.?"
 _DAY, _YEAR = r"(?P<d>\d\d?)(?:st|nd|rd|th|\.)?", r"(?P<y>\d{4}|\d\d)"
@@ -67,6 +67,16 @@ def _seconds(value: Any, parts: dict[str, Any] | None, order: str | None) -> flo
     return (moment - _EPOCH).total_seconds() + float(parts["S"] or 0)
 
 
+def _from_serial(value: Any) -> float:
+    """A workbook's count of days, which is what a date becomes when its format is lost."""
+    days = as_number(value)
+    return (
+        round((days - _SERIAL_OF_1970) * DAY)
+        if _SERIAL_OF_1970 <= days < 3 * _SERIAL_OF_1970
+        else math.nan
+    )
+
+
 def is_date(value: Any) -> bool:
     parts = _parts(value)
     return any(not math.isnan(_seconds(value, parts, order)) for order in ("dmy", "mdy"))
@@ -106,4 +116,9 @@ class DateReader:
                 "Say which, with --date-order dmy or --date-order mdy."
             )
         self.order = self.order or (self._likely if unsure else None)
-        return [_seconds(*cell, self.order) for cell in zip(values, found, strict=True)]
+        return [
+            _seconds(value, parts, self.order)
+            if parts or isinstance(value, dt.date)
+            else _from_serial(value)
+            for value, parts in zip(values, found, strict=True)
+        ]

@@ -49,7 +49,11 @@ def choose_decimal(rows: Sequence[Row], sep: str) -> str | None:
         return marks.pop() if len(marks) == 1 else None
     if sep == ";" and (doubtful := sorted(filter(could_be_thousands, cells))):
         raise ambiguous_number(doubtful[0], "Between semicolons")
-    return "." if sep == "," else None
+    return (
+        None
+        if sep != "," and any("," in cell and could_be_thousands(cell) for cell in cells)
+        else "."
+    )
 
 
 def _filled(row: Row) -> int:

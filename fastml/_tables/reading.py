@@ -11,6 +11,7 @@ import pandas as pd
 from fastml._estimators import parameters as rules
 from fastml._io.files import File, is_path, reading, suffix_of
 from fastml._tables import layout
+from fastml._tables.cells import decimal_marks
 from fastml._tables.sources import ArraySource, FrameSource, ParquetSource, Source, tidied
 from fastml._tables.text_sources import (
     DelimitedSource,
@@ -49,7 +50,7 @@ def open_table(
     date_order : {"dmy", "mdy"}, default=None
         Needed only where no day is above 12.
     sheet : str or int, default=None
-        A name, or a number from 1. None means the first with data.
+        A name, or a number from 1. None means the first with a table.
     """
     rules.check_parameters("open_table", _RULES, locals())
     try:
@@ -110,7 +111,7 @@ def _workbook(path: Path, sheet: str | int | None, header: bool | None) -> Sourc
                 raise ValueError(f"It has no sheet {sheet!r}, only {names}.")
             for name in names if sheet is None else [chosen]:
                 cells = book.parse(name, header=None, dtype=object, na_filter=False).fillna("")
-                if not cells.empty:
+                if len(cells) > 2 and cells.shape[1] > 1:  # more than a cover note
                     break
     except CalamineError as error:
         raise ValueError(f"It is not a readable workbook: {error}") from error
@@ -121,5 +122,6 @@ def _workbook(path: Path, sheet: str | int | None, header: bool | None) -> Sourc
     heading = cells.iloc[0].tolist() if named else None
     frame = tidied(cells.iloc[int(named) :], heading, last=True).mask(lambda frame: frame == "")
     source = FrameSource(frame.set_axis(layout.column_names(heading or [], frame.shape[1]), axis=1))
-    source.has_header = named
+    marks = decimal_marks(set(frame.head(500).to_numpy().ravel()))
+    source.has_header, source.decimal = named, marks.pop() if len(marks) == 1 else None
     return source

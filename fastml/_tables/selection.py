@@ -16,7 +16,8 @@ from fastml._tables.sources import Source
 
 _FILLED_SHARE = 0.5  # of what training fills, that the file to be predicted must fill too
 _LEAK_ROWS = 20_000
-_LEAK_CORRELATION, _LEAK_PURITY = 0.99, 0.995
+_LEAK_CORRELATION = _LEAK_PURITY = 0.995
+_LEAK_DISTANCE, _CLOSE_CORRELATION = 0.2, 0.95  # for a column that is mostly near the target itself
 
 
 @dataclass
@@ -49,7 +50,7 @@ class Selection:
             elif guessing and profile.is_identifier(kind):
                 selection.notes[name] = "left out: an identifier"
             else:
-                selection.columns.append(Column(name, kind))
+                selection.columns.append(profile.column(kind))
         return selection
 
     def leave_out(self, reasons: dict[str, str]) -> None:
@@ -101,12 +102,14 @@ def treatment(column: Column, place: int, encoder: Encoder, unreadable: int) -> 
         parts = np.array(["trend", "hour", "weekday"])[encoder.varying(place)]
         note = f"date: {', '.join(parts) or 'constant'}"
     elif column.kind == NUMBER:
-        note = "number, standardised"
+        note = f"number{f' of {column.unit}' * bool(column.unit)}, standardised"
     else:
         note = f"{np.count_nonzero(encoder.slots[place] >= 0):,} categories, one-hot"
     if gaps := encoder.gaps[place]:
         note += f"; {gaps:,} missing, {'imputed and ' * (column.kind != TEXT)}flagged"
-    return note + f" ({unreadable:,} cells are not a {column.kind})" * (unreadable > 0)
+    return note + f" (the file has {unreadable:,} cells that are no {column.kind})" * (
+        unreadable > 0
+    )
 
 
 def warn_of_leaks(
@@ -127,7 +130,9 @@ def warn_of_leaks(
                 len(x) - usual
             )
         else:
-            leaks = column.kind == NUMBER and abs(np.corrcoef(x, own)[0, 1]) >= _LEAK_CORRELATION
+            close = np.mean(np.abs(x - own) <= _LEAK_DISTANCE * np.minimum(np.abs(own), own.std()))
+            correlation = abs(np.corrcoef(x, own)[0, 1]) if column.kind == NUMBER else 0
+            leaks = correlation >= (_CLOSE_CORRELATION if close >= 0.5 else _LEAK_CORRELATION)
         if leaks:
             warnings.warn(
                 f"Column {column.name!r} all but equals the target. If it is not known before the "

@@ -132,7 +132,8 @@ class Training:
         if estimator is None or not is_outlier_detector(estimator):
             if options.target is None and source.has_header and not source.lacking_means_zero:
                 raise ValueError(
-                    f"Name the column to predict, such as --target {source.names[-1]!r}."
+                    f"Name the column to predict, such as --target {source.names[-1]!r}. If the "
+                    "first row is data, add --no-header."
                 )
             profile = seen[
                 source.names[-1] if options.target is None else source.require(options.target)
@@ -152,7 +153,7 @@ class Training:
                     f"The target {profile.name!r} holds {kind}s, but {type(estimator).__name__} "
                     "needs numbers."
                 )
-            target = Column(profile.name, TEXT if is_classifier(estimator) else NUMBER)
+            target = profile.column(TEXT if is_classifier(estimator) else NUMBER)
         elif options.target is not None:
             raise ValueError(
                 "OneClassSVM takes no target. Leave a column of labels out with --drop."
@@ -216,7 +217,7 @@ class Training:
                 f"Column {profile.name!r} holds neither dates nor numbers, so it cannot order the "
                 "rows."
             )
-        return Column(profile.name, profile.kind())
+        return profile.column(profile.kind())
 
     def _make_splitter(self, column: Column | None, records: Records) -> Splitter:
         self.report["split"], seed = "at random", self._options.seed

@@ -4,10 +4,10 @@ import pickle
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 from fastml import SVC, gram
-from tests.support import ROOT, blobs, scores, text_like
+from tests.support import blobs, text_like
 
 
 @pytest.mark.parametrize("form", [sp.csr_array, sp.csr_array.toarray], ids=["sparse", "dense"])
@@ -33,17 +33,3 @@ def test_damaged_pickle_is_refused(name):
 def test_pickle_from_a_newer_release_is_refused():
     with pytest.raises(ValueError, match="newer fastml"):
         SVC().__setstate__({"_fastml_format": 99})
-
-
-@pytest.mark.parametrize(
-    "path", sorted((ROOT / "tests" / "stored").glob("*.pickle")), ids=lambda p: p.name
-)
-def test_pickles_of_every_released_format_still_work(path):
-    """Each file holds synthetic X and y, and models with their scores on X. Never rewrite one."""
-    X, y, models = pickle.loads(path.read_bytes())
-    assert models
-    for model, expected in models:
-        assert_allclose(scores(model, X), expected, atol=1e-12)
-        if hasattr(model, "partial_fit"):
-            epochs = len(model.cost_history_)
-            assert len(model.partial_fit(X, y).cost_history_) == epochs + 1

@@ -18,22 +18,43 @@ from fastml import SVC, SVR
 from tests.support import blobs, dense, real_data, scores, text_like, wave
 
 
+def expected_failures(estimator):
+    if isinstance(estimator, fastml.NuSVC):
+        return {"check_class_weight_classifiers": "these weights make nu infeasible"}
+    if hasattr(estimator, "Cs"):
+        names = (f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse"))
+        return dict.fromkeys(names, "repeated rows fall into other folds")
+    return {}
+
+
+@pytest.mark.filterwarnings("ignore:gamma=|The best setting")
 @parametrize_with_checks(
-    [SVC(), SVR(), SVC(kernel="linear"), SVR(kernel="linear"), SVC(kernel="precomputed")]
-)
+    [
+        SVC(), SVR(), SVC(kernel="linear"), SVR(kernel="linear"), SVC(kernel="precomputed"),
+        fastml.NuSVC(), fastml.NuSVR(), fastml.OneClassSVM(),
+        fastml.SVCCV(Cs=[1, 10], gammas=["scale"], cv=2),
+        fastml.SVRCV(Cs=[1, 10], gammas=["scale"], epsilons=[0.1], cv=2),
+    ],
+    expected_failed_checks=expected_failures,
+)  # fmt: skip
 def test_estimator_checks(estimator, check):
     if "sample_weight_equivalence" in check.func.__name__:
         estimator = clone(estimator).set_params(tol=1e-10)
     check(estimator)
 
 
-@pytest.mark.parametrize("name", ["SVC", "SVR"])
+@pytest.mark.parametrize("name", ["SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM"])
 def test_parameters_and_defaults(name):
     def defaults(module):
         parameters = inspect.signature(getattr(module, name)).parameters
         return {key: p.default for key, p in parameters.items() if key != "probability"}
 
-    assert defaults(fastml) == {**defaults(svm), "n_jobs": None}
+    assert defaults(fastml) == {
+        **defaults(svm),
+        "n_jobs": None,
+        "max_time": None,
+        "warm_start": False,
+    }
 
 
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_matrix], ids=["dense", "sparse"])

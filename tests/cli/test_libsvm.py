@@ -1,0 +1,132 @@
+"""Against LIBSVM's own programs, in both directions."""
+
+import io
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fastml import dump_svmlight_file, gram, load_svmlight_file
+from tests.support import blobs, fails, succeeds, wave
+
+needs_libsvm = pytest.mark.skipif(not shutil.which("svm-train"), reason="needs libsvm-tools")
+
+
+def real(*words):
+    return subprocess.run(words, check=True, capture_output=True, text=True).stdout
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (X, y), (Z, values) = blobs(240, 4, gap=2), wave(240)
+    X[np.abs(X) < 0.3] = 0
+    sets = {
+        "many": (X, np.array([7, -2, 3, 1])[y]),
+        "two": (X, np.where(y == y[0], -1, 1)),
+        "values": (Z, values),
+    }
+    for name, (rows, target) in sets.items():
+        dump_svmlight_file(rows[:160], target[:160], name, zero_based=False)
+        dump_svmlight_file(
+            np.c_[rows, rows[:, :1] / 9][160:], target[160:], f"{name}.t", zero_based=False
+        )
+    K = np.c_[np.arange(240) + 1, gram(X, X[:160])]
+    dump_svmlight_file(K[:160], y[:160], "kernel")
+    dump_svmlight_file(K[160:], y[160:], "kernel.t")
+
+
+@needs_libsvm
+@pytest.mark.parametrize(
+    ("data", "flags"),
+    [
+        ("many", ""), ("two", "-t 0 -c 2 -w-1 3"), ("many", "-s 1 -n 0.4 -t 1 -d 2 -r 1"),
+        ("two", "-s 1 -n 0.4"), ("two", "-t 3 -g 0.01 -c 10 -h 0"), ("kernel", "-t 4"),
+        ("two", "-s 2 -n 0.21"), ("values", "-s 3 -p 0.2 -c 3 -m 10"), ("values", "-s 4 -g 0.1"),
+        ("values", "-s 3 -p 100"), ("many", "-b 1"), ("two", "-b 1"), ("values", "-s 3 -b 1"),
+    ],
+)  # fmt: skip
+def test_each_reads_the_other_and_both_train_alike(data, flags):
+    flags, chances = [*flags.split(), "-e", "1e-8", "-q"], ["-b", "1"] * ("-b" in flags)
+    succeeds("svm-train", *flags, data)
+    real("svm-train", *flags, data, "theirs.model")
+    results = []
+    for model in f"{data}.model", "theirs.model":
+        said = [
+            run("svm-predict", *chances, f"{data}.t", model, out)
+            for run, out in [(succeeds, "a"), (real, "b")]
+        ]
+        tables = [np.loadtxt(out, comments="labels", ndmin=2) for out in "ab"]
+        assert_allclose(*tables, atol=6e-3 if chances else 1e-9)
+        assert said[0].splitlines()[-1] == said[1].splitlines()[-1] or "-p" in flags
+        results.append(tables[0])
+    if chances and data != "values":  # the folds differ
+        assert np.abs(results[0] - results[1])[:, 1:].mean() < 0.03
+    else:
+        assert_allclose(*results, atol=1e-4)
+    keywords = [
+        [line.split()[0] for line in Path(model).read_text().partition("\nSV")[0].splitlines()]
+        for model in (f"{data}.model", "theirs.model")
+    ]
+    assert keywords[0] == keywords[1]
+
+
+@needs_libsvm
+@pytest.mark.parametrize("flags", ["", "-l 0", "-l -3 -u 2 -y 0 1"])
+def test_scaling_and_range_files(flags):
+    def table(text):
+        X, y = load_svmlight_file(io.BytesIO(text.encode()), n_features=5)
+        return np.c_[y, X.toarray()]
+
+    ours, theirs = (
+        run("svm-scale", *flags.split(), "-s", name, "many")
+        for run, name in [(succeeds, "a"), (real, "b")]
+    )
+    assert_allclose(table(ours), table(theirs), atol=1e-5)
+    assert Path("a").read_text() == Path("b").read_text()
+    assert_allclose(
+        table(succeeds("svm-scale", "-r", "b", "many.t")),
+        table(real("svm-scale", "-r", "a", "many.t")),
+        atol=1e-5,
+    )
+
+
+@needs_libsvm
+def test_a_model_of_one_class():
+    Path("one").write_text("5 1:1\n5 1:2\n")
+    real("svm-train", "one")
+    succeeds("svm-predict", "two.t", "one.model", "out")
+    assert_array_equal(np.loadtxt("out"), 5)
+
+
+def test_cross_validation_writes_no_model():
+    accuracy = succeeds("svm-train", "-v", 5, "many").removeprefix("Cross Validation Accuracy = ")
+    assert 70 < float(accuracy.strip("%\n")) < 95
+    assert "Mean squared error = 0.0" in succeeds("svm-train", "-s", 3, "-v", 5, "values")
+    assert not list(Path().glob("*.model"))
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("svm-train -s 9 two", "-s has a wrong"), ("svm-train -c two", "-c has a wrong"),
+        ("svm-train -z 1 two", "no option -z"), ("svm-train", "Usage"),
+        ("svm-train values", "data row 1 has the label"), ("svm-train two two", "overwrite"),
+        ("svm-train -t 4 two", "0:serial"), ("svm-predict two two out", "not a whole LIBSVM model"),
+        ("svm-scale -r two many", "not a range file"), ("svm-scale -l 2 two", "lower limit"),
+        ("svm-train absent", "absent: No such file"),
+    ],
+)  # fmt: skip
+def test_errors(words, cause):
+    assert cause in fails(*words.split())
+
+
+def test_every_truncated_model_is_refused():
+    succeeds("svm-train", "many")
+    content = Path("many.model").read_bytes()
+    for size in range(0, len(content), 211):
+        Path("cut").write_bytes(content[:size])
+        assert "not a whole LIBSVM model" in fails("svm-predict", "many.t", "cut", "out")

@@ -1,0 +1,85 @@
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import svm
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, TimeSeriesSplit
+
+from fastml import SVC, SVCCV, SVRCV, gram
+from tests.support import blobs, text_like, wave
+
+pytestmark = pytest.mark.filterwarnings("ignore:The best setting")
+CS, GAMMAS = [10, 0.1, 1], [0.02, 0.3]
+X2, Y2 = blobs(200)
+PROBLEMS = {
+    "binary": (*blobs(1300), {}),
+    "many classes": (*blobs(600, 6), {"class_weight": "balanced"}),
+    "large pairs": (*blobs(1800, 3), {"cv": 3}),
+    "wide": (blobs(900, 3, features=300)[0] / 4, blobs(900, 3)[1], {"cv": 2}),
+    "sparse": (*text_like(500, 400, 10), {"scoring": "roc_auc"}),
+    "table": (pd.DataFrame(X2, columns=list("abcd")), np.array(["x", "y"])[Y2], {"kernel": "poly"}),
+    "groups": (X2, Y2, {"cv": GroupKFold(3), "scoring": "f1"}),
+    "absent class": (X2, np.where(np.arange(200) < 9, 2, Y2), {"cv": KFold(3)}),
+    "linear": (X2, Y2, {"kernel": "linear"}),
+    "precomputed": (gram(X2), Y2, {"kernel": "precomputed"}),
+    "callable": (X2, Y2, {"kernel": gram}),
+}
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_classification_scores_are_those_of_grid_search(name):
+    X, y, options = PROBLEMS[name]
+    groups = np.arange(len(y)) // 7 if name == "groups" else None
+    ours = SVCCV(Cs=CS, gammas=GAMMAS, tol=1e-6, **options).fit(X, y, groups=groups)
+    searching = {key: options[key] for key in options.keys() & {"cv", "scoring"}}
+    machine = svm.SVC(tol=1e-6, **{key: options[key] for key in options.keys() - searching})
+    grid = {"C": CS} | ({} if name in ("linear", "precomputed", "callable") else {"gamma": GAMMAS})
+    theirs = GridSearchCV(machine, grid, **searching).fit(X, y, groups=groups)
+    assert list(ours.cv_results_) == list(theirs.cv_results_)
+    assert ours.cv_results_["params"] == theirs.cv_results_["params"]
+    assert_allclose(
+        ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"], atol=1e-4
+    )
+    assert ours.best_params_ == theirs.best_params_
+    assert_array_equal(ours.predict(X), theirs.predict(X))
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("rows", [150, 1500])
+def test_regression_scores_are_those_of_grid_search(rows, form):
+    X, y = wave(rows)
+    searching = {"cv": TimeSeriesSplit(2), "scoring": "neg_mean_absolute_error"}
+    ours = SVRCV(Cs=CS, gammas=["scale", 0.02], epsilons=[0.3, 0.05], **searching).fit(
+        form(X), y + 50
+    )
+    grid = {"C": CS, "gamma": ["scale", 0.02], "epsilon": [0.3, 0.05]}
+    theirs = GridSearchCV(svm.SVR(), grid, **searching).fit(X, y + 50).cv_results_
+    assert ours.cv_results_["params"] == theirs["params"]
+    assert_allclose(ours.cv_results_["mean_test_score"], theirs["mean_test_score"], atol=5e-4)
+
+
+def test_default_grids_follow_the_scale_of_the_data():
+    X, y = wave(200)
+    plain, scaled = SVRCV().fit(X, y), SVRCV(tol=1).fit(1e4 * X, 1e3 * y)
+    assert plain.best_score_ > 0.85
+    assert scaled.best_score_ == pytest.approx(plain.best_score_, abs=0.005)
+
+
+def test_threads_change_no_score():
+    X, y = blobs(1500, 5)
+    one, three = (SVCCV(Cs=CS, gammas=GAMMAS, n_jobs=n).fit(X, y).cv_results_ for n in (1, 3))
+    assert_array_equal(one["mean_test_score"], three["mean_test_score"])
+
+
+def test_edge_warning_progress_and_time_limit(capsys):
+    with pytest.warns(UserWarning, match="edge: C=10 is the largest"):
+        search = SVCCV(Cs=CS, gammas=[1e-3], verbose=True, probability=True).fit(X2, Y2)
+    assert "3 of 3 settings done" in capsys.readouterr().out
+    expected = SVC(C=10, gamma=1e-3, probability=True).fit(X2, Y2).predict_proba(X2)
+    assert_array_equal(search.predict_proba(X2), expected)
+    with pytest.warns(ConvergenceWarning) as caught:
+        search = SVCCV(max_time=1e-9).fit(*blobs(1500))
+    assert any("untried" in str(warning.message) for warning in caught)
+    assert np.isfinite(search.best_score_)
