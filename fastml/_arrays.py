@@ -45,6 +45,12 @@ def inner(a: Array, b: Array) -> float:
     return float(np.einsum("ij,ij->", a, b))
 
 
+def scattered(rows: Array) -> Array:
+    """Fixed marks from 0 to 1, any range of which is spread evenly: tables are often sorted."""
+    marks = rows * 0.618033988749895
+    return marks - np.floor(marks)
+
+
 def row_blocks(rows: int, row_size: float, block_size: int = 1 << 18) -> list[slice]:
     """Slices of about `block_size` elements, which bound the memory of a NumPy pass."""
     step = max(1, int(block_size / max(row_size, 1)))

@@ -167,6 +167,16 @@ class Search(Estimator, metaclass=ABCMeta):
                 )
         return splits
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        state.pop("scorer_", None)  # its class is private to scikit-learn
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "best_estimator_" in state:
+            self.scorer_ = check_scoring(self.best_estimator_, self.scoring)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == "precomputed"

@@ -6,7 +6,6 @@ import zipfile
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import check_scoring
 from sklearn.utils.validation import check_is_fitted
 
 import fastml
@@ -22,7 +21,7 @@ _INDEX = "model.json"
 _STAND_INS = {"cv": None, "scoring": None, "optimizer": "gd", "random_state": 0}
 _FAULTS = (
     ArithmeticError, AttributeError, EOFError, LookupError, MemoryError, RuntimeError, SyntaxError,
-    TypeError, ValueError, zipfile.BadZipFile,
+    TypeError, ValueError, np.ma.MaskError, zipfile.BadZipFile,
 )  # fmt: skip
 
 
@@ -61,7 +60,6 @@ def _state_of(model: Any) -> dict[str, Any]:
                 f"{getattr(kernel, '__name__', kernel)!r}. "
                 "Use a named or precomputed kernel, or pickle."
             )
-    state.pop("scorer_", None)
     for owner in state, state.get("params") or {}:
         for key in _STAND_INS.keys() & owner.keys():
             if not isinstance(owner[key], str | int | np.integer | None):
@@ -123,6 +121,4 @@ def _model(name: str, state: dict[str, Any]) -> Any:
     elif not all(key in kind().get_params() for key in state.keys() - {"_fastml_format"}):
         raise ValueError(f"an unfitted {name} has more than its parameters")
     model.__setstate__(state)
-    if "best_estimator_" in state:
-        model.scorer_ = check_scoring(state["best_estimator_"], state["scoring"])
     return model

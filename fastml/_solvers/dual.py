@@ -17,6 +17,7 @@ from fastml._memory import affordable
 from fastml._native import restart, selection, smo
 from fastml._native.variables import Variables
 from fastml._outcome import Outcome
+from fastml._solvers import sampling
 from fastml._solvers.cache import CachedKernelRows, KernelRows
 from fastml._solvers.interior import InteriorPoint
 from fastml._solvers.level import Audit, Level
@@ -101,6 +102,11 @@ class DualSolver:
     def solve(self, tol: float, *, certify: bool = True) -> Solution:
         """With `certify`, the gap holds in float64 and not only as the solver has summed it."""
         outcome = Outcome.STALLED
+        if self._may_sample() and self._level.gap > tol:
+            self._start_from_sample(_FLOAT32_AIM * tol)
+        # A start that is as good as float32 can tell would only be spoilt by it.
+        if self._kernel is not self._exact and tol < self._level.gap < self._guard.noise():
+            self._leave_float32()
         if self._kernel is not self._exact:
             outcome = self._reach(_FLOAT32_AIM * tol, tol, certify)
             if outcome is Outcome.STALLED:
@@ -147,6 +153,25 @@ class DualSolver:
         mass, errors = np.abs(self.alpha).sum(), self._exact.error_scale(self._problem.rows)
         rounding = 4 * _FLOAT64_EPS * mass * errors
         return float((self._level.gains + self._guard.doubts(self.alpha) + rounding).max())
+
+    def _may_sample(self) -> bool:
+        """Not under a limit: a fit cut short must not have spent its allowance on a guess."""
+        settings, problem = self._settings, self._problem
+        limited = settings.max_iter >= 0 or self._team.deadline < math.inf
+        plain = not (problem.hard_margin or problem.fixed_mass or self.alpha.any())
+        large = len(self.alpha) >= sampling.FEWEST_ROWS and self._features == math.inf
+        return large and plain and settings.shrinking and not limited
+
+    def _start_from_sample(self, target: float) -> None:
+        def solve(sample: Problem, tol: float) -> Solution:
+            solver = DualSolver(self._exact, sample, self._settings, self._team)
+            solution = solver.solve(tol, certify=False)
+            self.steps += solution.steps
+            return solution
+
+        near = sampling.likely_support(self._kernel, self._problem, solve, self._team)
+        if near is not None:
+            self._descend_shrunk(self._level, near, target)
 
     def _use(self, kernel: KernelMatrix, variables: Variables) -> None:
         rows = self._problem.rows
@@ -232,7 +257,7 @@ class DualSolver:
             size = self._set_size(level.size, 0 if spread_out else level.free)
             shrinkable = self._settings.shrinking and level.size > ONE_BLOCK
             if shrinkable and level.violators < level.values.shrink_below * level.size:
-                outcome, inner_gap = self._descend_shrunk(level, target)
+                outcome, inner_gap = self._descend_shrunk(level, level.violating(), target)
                 # An inner level that is stuck near its optimum need not hold back the others.
                 if outcome is Outcome.STALLED and inner_gap > _ROUND_REDUCTION * level.gap:
                     return outcome
@@ -246,10 +271,9 @@ class DualSolver:
                 return Outcome.STALLED
         return Outcome.CONVERGED
 
-    def _descend_shrunk(self, level: Level, target: float) -> tuple[Outcome, float]:
-        """Solve for the violators alone, then bring the other gradients up to date."""
-        violating, rows = level.violating(), level.values.rows
-        kept, parked = np.flatnonzero(violating), np.flatnonzero(~violating)
+    def _descend_shrunk(self, level: Level, active: Array, target: float) -> tuple[Outcome, float]:
+        """Solve for the `active` variables alone, then bring the other gradients up to date."""
+        rows, kept, parked = level.values.rows, np.flatnonzero(active), np.flatnonzero(~active)
         alpha, gradient, low, high, epsilon = level.variables
         inner = Level(
             Variables(alpha[kept], gradient[kept], low[kept], high[kept], epsilon),

@@ -51,6 +51,10 @@ class RoundingGuard:
         self._checked_alpha[:], self._squared_moves = alpha, 0.0
         return self._doubt
 
+    def noise(self) -> float:
+        """The gap that rounding alone could have made since the last check."""
+        return 2 * float(self._unit.max()) * math.sqrt(self._squared_moves)
+
     def confirms(self, level: Level, tol: float) -> bool:
         """Whether every row of the outermost level meets `tol`. Corrects gradients on the way."""
         self.doubts(level.variables.alpha)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastml._arrays import Array
+from fastml._arrays import Array, scattered
 from fastml._native.restart import follows_bounds, rebalance
 
 _NEARLY_FULL = 1 - 1e-12
@@ -31,8 +31,7 @@ def with_total(guess: Array | None, bounds: Array, total: float) -> Array:
         sizes = guess / guess.sum() * total
         sizes = np.where(sizes >= _NEARLY_FULL * bounds, bounds, sizes)
     if (missing := total - sizes.sum()) > (1 - _NEARLY_FULL) * total:
-        # A scattered order, because tables are often sorted.
-        order = np.argsort(np.arange(len(bounds)) * 0.618033988749895 % 1)
+        order = np.argsort(scattered(np.arange(len(bounds))))
         room = (bounds - sizes)[order]
         filled = int(np.searchsorted(np.cumsum(room), missing * (2 - _NEARLY_FULL)))
         sizes[order[:filled]] = bounds[order[:filled]]

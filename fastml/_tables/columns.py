@@ -70,7 +70,9 @@ class Profile:
         return Column(self.name, kind, unit=self.unit if kind == NUMBER else "")
 
     def kind(self) -> str:
-        if all(isinstance(value, bool) for value in self._probes) and self._probes:
+        if not self._probes:
+            return NUMBER
+        if all(isinstance(value, bool) for value in self._probes):
             return TEXT
         dates, numbers = np.array(list(map(is_date, self._probes)), bool), ~np.isnan(self.numbers)
         if self._prevail(dates) and not (numbers & ~dates).any():

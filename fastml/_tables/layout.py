@@ -6,7 +6,7 @@ import math
 import re
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fastml._tables.cells import (
@@ -33,7 +33,12 @@ def split_rows(text: str, sep: str) -> list[list[str]]:
 
 def choose_separator(text: str) -> str:
     def agreement(sep: str) -> float:
-        widths = Counter(len(row) for row in split_rows(text, sep) if any(row))
+        # Also line by line, so that a stray quote spoils only its own.
+        rows = (row for line in text.splitlines() for row in split_rows(line, sep))
+        return max(share(rows, sep), share(split_rows(text, sep), sep))
+
+    def share(rows: Iterable[list[str]], sep: str) -> float:
+        widths = Counter(len(row) for row in rows if any(row))
         count = max((count for width, count in widths.items() if width > 1), default=0)
         # Only a clear lead outweighs trust.
         return count / max(1, widths.total()) * (1 - 0.05 * _SEPARATORS.index(sep))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,12 @@ from fastml._tables.features import Encoder
 from fastml._tables.records import Records
 
 _LARGEST_LOG = 700.0
+
+
+def calibration_rows(level: float) -> int:
+    """The fewest errors that can bound a share `level` of new ones."""
+    share = Fraction(str(level))  # as typed, since rounding would add a row
+    return math.ceil(share / (1 - share))
 
 
 @dataclass
@@ -92,13 +99,12 @@ class Predictor:
 
     def bounds(self, predicted: Array, level: float) -> tuple[Array, Array]:
         """Split conformal prediction: they hold `level` of rows like those of the calibration."""
-        rank = math.ceil((len(self.errors) + 1) * level - 1e-9)
-        if rank > len(self.errors):
+        if len(self.errors) < (needed := calibration_rows(level)):
             raise ValueError(
-                f"An interval of {level} needs {math.ceil(level / (1 - level) - 1e-9)} calibration "
-                f"rows, but there are {len(self.errors)}. Fit with --interval, on enough rows."
+                f"An interval of {level} needs {needed} calibration rows, but there are "
+                f"{len(self.errors)}. Fit with --interval, on enough rows."
             )
-        reach = self.errors[max(rank, 1) - 1]
+        reach = self.errors[math.ceil((len(self.errors) + 1) * Fraction(str(level))) - 1]
         if self.scale.floor > 0:
             return predicted * np.exp(-reach), predicted * np.exp(reach)
         return predicted - reach, predicted + reach

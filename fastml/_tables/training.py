@@ -15,7 +15,7 @@ from fastml._tables.cells import MISSING, as_number, category
 from fastml._tables.columns import DATE, NUMBER, TEXT, Column, Profile, profiles
 from fastml._tables.features import Encoder
 from fastml._tables.fitted import Fitted
-from fastml._tables.predictor import Predictor
+from fastml._tables.predictor import Predictor, calibration_rows
 from fastml._tables.reading import as_source
 from fastml._tables.records import RecordReader, Records
 from fastml._tables.sources import Source
@@ -234,7 +234,7 @@ class Training:
     def _calibration_split(self, rows: Array) -> tuple[Array, Array]:
         if not (level := self._options.interval):
             return rows, rows[:0]
-        needed = np.ceil(level / (1 - level) - 1e-9)
+        needed = calibration_rows(level)
         if needed > len(rows) / 2:
             raise ValueError(
                 f"An interval of {level} needs at least {2 * needed:,.0f} training rows; there are "

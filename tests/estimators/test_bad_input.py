@@ -79,7 +79,8 @@ BAD_VALUES = {
     "gamma": [-1, "big", np.inf], "coef0": [np.nan], "tol": [0, np.inf], "cache_size": [0],
     "max_iter": [-2, 1.5], "n_jobs": [0, 1.5], "shrinking": ["no"], "verbose": [-1],
     "epsilon": [-1], "class_weight": ["auto", [1, 2]], "decision_function_shape": ["ova"],
-    "break_ties": [None], "random_state": ["seed"],
+    "break_ties": [None], "random_state": ["seed"], "max_time": [0, "1"],
+    "warm_start": [1], "probability": ["yes"], "n_landmarks": [0, 2.5],
 }  # fmt: skip
 
 

@@ -21,9 +21,6 @@ from tests.support import blobs, dense, real_data, scores, text_like, wave
 def expected_failures(estimator):
     if isinstance(estimator, fastml.NuSVC):
         return {"check_class_weight_classifiers": "these weights make nu infeasible"}
-    if hasattr(estimator, "Cs"):
-        names = (f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse"))
-        return dict.fromkeys(names, "repeated rows fall into other folds")
     return {}
 
 
@@ -40,6 +37,8 @@ def expected_failures(estimator):
 def test_estimator_checks(estimator, check):
     if "sample_weight_equivalence" in check.func.__name__:
         estimator = clone(estimator).set_params(tol=1e-10)
+        if isinstance(estimator, fastml.NuSVC):  # these weights allow no nu above 0.35
+            estimator.set_params(nu=0.3)
     check(estimator)
 
 

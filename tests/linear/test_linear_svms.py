@@ -27,7 +27,7 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 def peer(model, *data, **changes):
     options = {**model.get_params(), "tol": 1e-10, "max_iter": 10**6, "random_state": 0, **changes}
-    for ours_alone in ("n_jobs", "warm_start", "penalize_intercept"):
+    for ours_alone in ("n_jobs", "warm_start", "penalize_intercept", "max_time"):
         del options[ours_alone]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return getattr(svm, type(model).__name__)(**options).fit(*data)

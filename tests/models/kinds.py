@@ -29,7 +29,7 @@ def every_kind():
         "linear-svc": (f.LinearSVC(warm_start=True), X, words),
         "linear-svr": (f.LinearSVR(fit_intercept=False), X, y),
         "perceptron": (f.Perceptron(average=True), X, y),
-        "descent": (f.GDRegressor(optimizer="momentum", standardize=True, tol=1e-4), X, y),
+        "descent": (f.GDRegressor(optimizer="momentum", standardize=True), X, y),
     }
     models = {name: (model.fit(X, y), X) for name, (model, X, y) in fits.items()}
     tables = {

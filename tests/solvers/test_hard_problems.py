@@ -76,7 +76,7 @@ def test_ill_conditioned_problems_are_solved(Model, options, stretch, rows):
 
 @pytest.mark.parametrize(
     ("options", "offset"),
-    [({"kernel": "poly"}, 1e3), ({"tol": 1e-30}, 0), ({"kernel": "linear", "C": 1e100}, 0)],
+    [({"kernel": "poly"}, 1e3), ({"tol": 1e-30}, 0)],
 )
 @pytest.mark.parametrize("rows", [60, 900])
 def test_problems_beyond_float64_end_with_a_warning(options, offset, rows):
@@ -114,3 +114,10 @@ def test_common_offsets_do_not_change_the_model(kernel, rows):
     model = SVR(kernel=kernel, gamma=0.5, tol=1e-6)
     expected = model.fit(X, y).predict(X)
     assert_allclose(model.fit(X + 1.7e9, y + 1e9).predict(X + 1.7e9) - 1e9, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [60, 900])
+def test_a_linear_model_stops_changing_as_c_grows(rows):
+    X, y = blobs(rows, features=2, gap=1)
+    large, huge = (SVC(kernel="linear", C=C).fit(X, y) for C in (1e7, 1e100))
+    assert_allclose(huge.decision_function(X), large.decision_function(X), atol=5e-3)

@@ -159,7 +159,8 @@ def test_classes_come_back_as_they_were_given(labels):
 
 
 def test_freight_with_the_published_polynomial():
-    columns = """总里程 业务类型 需求类型1 需求类型2 是否续签 始发网点 目的网点 计划发车时间 车辆长度
+    columns = """总里程 业务类型 需求类型1 需求类型2 是否续签 始发网点 目的网点 计划发车时间
+        车辆长度
     车辆吨位 打包类型 运输等级 地区类型 需求紧急程度 标的展示策略""".split()  # noqa: SIM905
     params = {"kernel": "poly", "coef0": 1, "C": 1, "epsilon": 0.01}
     report = (
