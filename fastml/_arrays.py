@@ -2,9 +2,11 @@
 
 import ctypes
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
@@ -29,6 +31,21 @@ def read_only(array: Array) -> Array:
     view = array.view(np.ndarray)
     view.flags.writeable = False
     return view
+
+
+def is_dask(X: object) -> bool:
+    return type(X).__module__.startswith("dask")
+
+
+def stacked(blocks: Sequence[Matrix]) -> Matrix:
+    if any(map(sp.issparse, blocks)):
+        return sp.vstack(list(map(sp.csr_array, blocks)), format="csr")
+    return np.concatenate(blocks)
+
+
+def is_uniform(vector: Array) -> bool:
+    """Whether it is one number, broadcast: how weights that were not given take no memory."""
+    return vector.strides == (0,)
 
 
 def round_up(count: int, multiple: int) -> int:

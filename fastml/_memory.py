@@ -10,19 +10,24 @@ _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.l
 
 
 def available_memory() -> int:
-    """Bytes that this process can still use, inside a container's limit if there is one."""
-    available = psutil.virtual_memory().available
+    """Bytes that this process can still use, within its own limits and any container's."""
+    process, limits = psutil.Process(), [psutil.virtual_memory().available]
+    used = process.memory_info()
     for path in map(Path, _CONTAINER_LIMITS):
         if path.is_file() and (limit := path.read_text().strip()).isdigit():
-            available = min(available, int(limit) - psutil.Process().memory_info().rss)
-    return int(available)
+            limits.append(int(limit) - used.rss + used.shared)  # mapped files give way
+    if psutil.LINUX:
+        for kind, taken in (psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data):
+            if (allowed := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                limits.append(allowed - taken)
+    return max(0, int(min(limits)))
 
 
-def require_memory(size: int, subject: str) -> None:
+def require_memory(size: int, subject: str, advice: str = "") -> None:
     if size > _ALWAYS_FITS and size > (available := available_memory()):
         raise MemoryError(
             f"{subject} needs {size / 2**30:,.1f} GiB of memory, but {available / 2**30:,.1f} GiB "
-            "is available."
+            f"is available. {advice}".strip()
         )
 
 

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import tracemalloc
 from contextlib import redirect_stderr, redirect_stdout
 from itertools import combinations
 from pathlib import Path
@@ -106,6 +107,16 @@ def kkt_gap(model, X, y, weights=1.0):
         low, high = np.minimum(box, 0), np.maximum(box, 0)
         gaps.append(_gap(a[rows], low, high, slope, slope, flip * model.intercept_[pair]))
     return max(gaps)
+
+
+def peak_memory(call):
+    """The most bytes that NumPy and Python held at once, beyond those held before."""
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def command(*words):

@@ -22,6 +22,7 @@ VALUES = {
     "tol": "when to stop",
     "max_iter": "the most iterations",
     "cache_size": "megabytes for kernel values",
+    "n_landmarks": "approximate the kernel through this many rows",
     "n_jobs": "threads (default: all cores)",
     **dict.fromkeys(
         ("Cs", "gammas", "epsilons", "cv", "scoring", "loss", "penalty", "multi_class", "dual",
@@ -91,6 +92,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--max-time", type=float, metavar="SECONDS", help="for tuning; without it, for each fit")
     add("--log-target", action=argparse.BooleanOptionalAction, help="learn the target's logarithm")
     add("--interval", type=float, metavar="LEVEL", help="calibrate bounds, such as 0.9")
+    add("--scheduler", metavar="ADDRESS", help="train on the Dask cluster that answers here")
     add("--report", metavar="FILE.html", help="write the figures and plots as one page")
 
     add = parser.add_argument_group(

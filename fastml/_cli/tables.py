@@ -68,9 +68,8 @@ def fit(options: Namespace) -> None:
             if name in given
         },
     )
-    model.fit(
-        source, columns_of=options.columns_of and _open(options.columns_of, options, but="sheet")
-    )
+    other = options.columns_of and _open(options.columns_of, options, but="sheet")
+    model.fit(source, columns_of=other, scheduler=options.scheduler)
     if options.output:
         fastml.save(model, options.output)
     _show({**model.report_, "saved_to": options.output}, options)

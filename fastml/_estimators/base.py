@@ -1,24 +1,31 @@
 """What the kernel machines share: the course of a fit, the fitted attributes and prediction."""
 
 from abc import ABCMeta, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._arrays import Array, Matrix, read_only
+from fastml._arrays import Array, Matrix, is_dask, read_only
 from fastml._estimators import parameters as rules
 from fastml._estimators.fitting import USUAL_CAUSES, Estimator
-from fastml._estimators.kernel_choice import choose_kernel, count_rows
+from fastml._estimators.kernel_choice import PARAMETERS, NamedChoice, choose_kernel, count_rows
+from fastml._estimators.lazy import refuse_on_dask
+from fastml._estimators.parts import read_examples
+from fastml._estimators.scale_out import OnLandmarks, OnWorkers, Solved
 from fastml._estimators.scaling import ColumnScales
 from fastml._estimators.sparse_input import user_csr
-from fastml._estimators.validation import as_targets, as_weights
+from fastml._estimators.validation import as_targets, as_weights, refuse_dask
 from fastml._kernels.expansions import Planes
 from fastml._kernels.formulas import NAMES, require_finite
 from fastml._kernels.matrix import KernelMatrix
 from fastml._kernels.named import LinearKernel
+from fastml._linear.examples import Examples
 from fastml._outcome import Outcome
 from fastml._solvers.layout import GAP, INTERCEPT, STEPS, Fit
 from fastml._solvers.problem import Settings
@@ -27,6 +34,11 @@ from fastml._threads import Team
 
 _LARGEST_CACHE = 1 << 60  # bytes; a solver takes no more than it can use
 _TINY_TOL = 1e-9
+Scales = Callable[[], ColumnScales]
+LANDMARK_RULES = {
+    "n_landmarks": rules.integer_from(1).otherwise(rules.NONE),
+    "random_state": rules.RANDOM_STATE,
+}
 
 
 @dataclass
@@ -61,6 +73,7 @@ class KernelMachine(Estimator, metaclass=ABCMeta):
         "n_jobs": rules.N_JOBS,
     }
     _sums_to_zero = True  # the dual variables
+    _distributes = False
     kernel: Any
     degree: int
     gamma: float | str
@@ -71,6 +84,7 @@ class KernelMachine(Estimator, metaclass=ABCMeta):
     warm_start: bool
     n_jobs: int | None
     support_: Array
+    shape_fit_: tuple[int, ...]
     dual_coef_: Matrix
     _fitted_C: float
 
@@ -80,24 +94,79 @@ class KernelMachine(Estimator, metaclass=ABCMeta):
         A `sample_weight` of 2 equals repeating the row, and 0 removing it.
         """
         with self._fitting(), Team(self.n_jobs, self.max_time) as team:
+            was_exact = hasattr(self, "support_") and "landmarks" not in self._choice.facts
             self._choose_kernel()
-            X = self._choice.read(self, X, fitting=True)
-            y = self._read_targets(y, count_rows(X))
-            weights = as_weights(sample_weight, len(y))
-            rows = np.flatnonzero(weights)
-            kernel = self._choice.training_matrix(self, X, rows, weights[rows])
-            last = self._last_coefficients(rows) if self.warm_start else None
-            fit = self._solve(
-                Training(kernel, y, rows, weights[rows], last, self._settings(), team)
-            )
-            self._store(X, rows, kernel, fit)
+            scales_out = self._landmarks or (is_dask(X) and self._distributes)
+            if scales_out:
+                fit, scales = self._fit_in_parts(X, y, sample_weight, team)
+            else:
+                fit, scales = self._fit_here(
+                    X, y, sample_weight, team, self.warm_start and was_exact
+                )
         if fit.shortfalls:
             stalled = Outcome.STALLED in fit.shortfalls.values()
-            self._warn_of(fit.shortfalls.values(), self._likely_cause(X, weights, stalled))
+            self._warn_of(fit.shortfalls.values(), self._likely_cause(scales, stalled))
         return self
+
+    def _fit_here(
+        self, X: Any, y: Any, sample_weight: Any, team: Team, warm: bool
+    ) -> tuple[Fit, Scales]:
+        X = self._choice.read(self, X, fitting=True)
+        y = self._read_targets(y, count_rows(X))
+        weights = as_weights(sample_weight, len(y))
+        rows = np.flatnonzero(weights)
+        kernel = self._choice.training_matrix(self, X, rows, weights[rows])
+        last = self._last_coefficients(rows) if warm else None
+        fit = self._solve(Training(kernel, y, rows, weights[rows], last, self._settings(), team))
+        self._store(X, rows, kernel, fit)
+        return fit, lambda: ColumnScales.of(X, weights, getattr(self, "feature_names_in_", None))
+
+    def _fit_in_parts(self, X: Any, y: Any, sample_weight: Any, team: Team) -> tuple[Fit, Scales]:
+        named, hard = self.kernel in NAMES, getattr(self, "C", 1) == np.inf
+        if not self._distributes:
+            refuse_dask(X, self)
+        refuse_on_dask(
+            self, X, kernel=not named, C=hard, warm_start=self.warm_start,
+            probability=getattr(self, "probability", False),
+        )  # fmt: skip
+        if hard or not isinstance(self._choice, NamedChoice):
+            raise ValueError("n_landmarks needs a named kernel and a finite C.")
+        examples, rows = read_examples(self, X, y, sample_weight, team)
+        scales = partial(ColumnScales.of_parts, examples, getattr(self, "feature_names_in_", None))
+        facts, width = self._choice.facts, examples.design.features
+        if self.kernel != "linear" and isinstance(self.gamma, str):
+            facts["gamma"] = scales().gamma() if self.gamma == "scale" else 1 / width
+        setting = examples, self._choice.formula, self._settings()
+        if self._landmarks:
+            facts["landmarks"] = True
+            solved = self._solve_in_parts(
+                examples, OnLandmarks(*setting, self._landmarks, self._seed())
+            )
+        else:
+            solved = self._solve_in_parts(examples, OnWorkers(*setting))
+        sample = solved.sample
+        self._store(sample.vectors, np.arange(len(sample.numbers)), solved.kernel, solved.fit)
+        self.shape_fit_, self.support_ = (
+            (rows, width),
+            _numbered(sample.numbers[self.support_], rows),
+        )
+        return solved.fit, scales
 
     @abstractmethod
     def _solve(self, training: Training) -> Fit: ...
+
+    def _solve_in_parts(self, examples: Examples, method: Any) -> Solved:
+        """`method` is `OnLandmarks` or `OnWorkers`."""
+        raise NotImplementedError
+
+    @property
+    def _landmarks(self) -> int:
+        return int(getattr(self, "n_landmarks", None) or 0)
+
+    def _seed(self) -> int:
+        """A fixed default makes fits repeatable."""
+        random = check_random_state(vars(self).get("random_state") or 0)
+        return int(random.randint(np.iinfo(np.int32).max))
 
     def _read_targets(self, y: Any, rows: int) -> Array:
         return as_targets(self, y, rows)
@@ -107,8 +176,7 @@ class KernelMachine(Estimator, metaclass=ABCMeta):
         return 1
 
     def _choose_kernel(self) -> None:
-        names = "kernel", "gamma", "degree", "coef0"
-        self._choice = choose_kernel({name: getattr(self, name) for name in names})
+        self._choice = choose_kernel({name: getattr(self, name) for name in PARAMETERS})
 
     def _settings(self) -> Settings:
         cache_bytes = int(min(float(self.cache_size) * 2**20, _LARGEST_CACHE))
@@ -120,9 +188,7 @@ class KernelMachine(Estimator, metaclass=ABCMeta):
             bool(self.verbose),
         )
 
-    def _last_coefficients(self, rows: Array) -> Array | None:
-        if not hasattr(self, "support_"):
-            return None
+    def _last_coefficients(self, rows: Array) -> Array:
         known = self.dual_coef_.toarray() if sp.issparse(self.dual_coef_) else self.dual_coef_
         table = np.zeros((len(known), 1 + max(rows[-1], self.support_.max(initial=0))))
         table[:, self.support_] = known
@@ -133,12 +199,12 @@ class KernelMachine(Estimator, metaclass=ABCMeta):
             return training.last
         return after_change_of_bounds(training.last, bounds, float(self.C) / self._fitted_C)
 
-    def _store(self, X: Any, rows: Array, kernel: KernelMatrix, fit: Fit) -> None:
-        """`rows` are the places in X of the kernel's rows."""
+    def _store(self, X: Any, rows: Array, kernel: KernelMatrix | None, fit: Fit) -> None:
+        """`rows` are the places in X of the kernel's rows. Landmarks have no kernel."""
         layout, sign, intercepts = fit.layout, self._sign(), fit.figures[:, INTERCEPT]
         support = layout.order[np.asarray(fit.coefficients.any(axis=0))[layout.order]]
         self.shape_fit_ = getattr(X, "shape", (count_rows(X),))
-        self.support_ = rows[support].astype(np.int32 if self.shape_fit_[0] < 2**31 else np.int64)
+        self.support_ = _numbered(rows[support], self.shape_fit_[0])
         self.n_support_ = np.bincount(layout.labels[support], minlength=layout.classes).astype(
             np.int32
         )
@@ -147,6 +213,8 @@ class KernelMachine(Estimator, metaclass=ABCMeta):
                 layout.by_pair(fit.coefficients), fit.planes, intercepts
             )
             self._choice.facts["planes"] = sign * planes
+        elif self.kernel == "linear":
+            self._choice.facts["planes"] = sign * (sp.csr_array(fit.coefficients) @ X)
         require_finite(np.isfinite(intercepts).all())
         self.intercept_, self.dual_coef_ = (
             sign * intercepts,
@@ -162,11 +230,9 @@ class KernelMachine(Estimator, metaclass=ABCMeta):
         self.converged_, self.gap_ = not fit.shortfalls, max(0.0, float(fit.figures[:, GAP].max()))
         self.fit_status_, self._fitted_C = int(not self.converged_), float(getattr(self, "C", 1))
 
-    def _likely_cause(self, X: Any, weights: Array, stalled: bool) -> str:
-        if self.kernel in NAMES:
-            scales = ColumnScales(X, weights, getattr(self, "feature_names_in_", None))
-            if fault := scales.fault():
-                return f"The likely cause is that {fault}; try StandardScaler."
+    def _likely_cause(self, scales: Scales, stalled: bool) -> str:
+        if self.kernel in NAMES and (fault := scales().fault()):
+            return f"The likely cause is that {fault}; try StandardScaler."
         if not stalled:
             return USUAL_CAUSES
         if self.tol < _TINY_TOL:
@@ -212,6 +278,10 @@ class KernelMachine(Estimator, metaclass=ABCMeta):
         tags.input_tags.pairwise = self.kernel == "precomputed"
         tags.input_tags.sparse = self.kernel != "precomputed"
         return tags
+
+
+def _numbered(support: Array, rows: int) -> Array:
+    return support.astype(np.int32 if rows < 2**31 else np.int64)
 
 
 def _every_entry_stored(table: Array) -> Matrix:

@@ -6,9 +6,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 
 from fastml._arrays import Array, row_blocks
@@ -16,6 +14,7 @@ from fastml._estimators import parameters as rules
 from fastml._estimators.base import KernelMachine, Training
 from fastml._estimators.kernel_choice import count_rows, take_rows
 from fastml._estimators.labels import CLASS_WEIGHT, weighted_classes
+from fastml._estimators.lazy import Classifier, by_partition
 from fastml._estimators.probabilities import class_probabilities
 from fastml._native.one_vs_one import tally
 from fastml._solvers.calibration import Calibration
@@ -32,7 +31,7 @@ def _wants_probabilities(model: Any) -> bool:
     return True
 
 
-class KernelClassifier(ClassifierMixin, KernelMachine):
+class KernelClassifier(Classifier, KernelMachine):
     _rules: ClassVar[dict[str, rules.Rule]] = {
         **KernelMachine._rules,
         "probability": rules.BOOLEAN,
@@ -48,6 +47,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
     random_state: Any
     classes_: Array
 
+    @by_partition
     def decision_function(self, X: Any) -> Array:
         """Shape (rows,) for two classes, where positive means the second.
 
@@ -60,6 +60,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
             return self._decide(X, np.asarray)
         return self._decide(X, lambda decisions: self._votes(decisions, True))
 
+    @by_partition
     def predict(self, X: Any) -> Array:
         """For each row the class with the most votes, or with `probability` the likeliest."""
         X = self._read_for_prediction(X)
@@ -68,6 +69,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         return self.classes_.take(self._decide(X, self._winners))
 
     @available_if(_wants_probabilities)
+    @by_partition
     def predict_proba(self, X: Any) -> Array:
         """Shape (rows, classes). Needs `probability=True`."""
         X = self._read_for_prediction(X)
@@ -78,6 +80,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         return self._decide(X, self._probabilities)
 
     @available_if(_wants_probabilities)
+    @by_partition
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`."""
         return np.log(self.predict_proba(X))
@@ -122,18 +125,17 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         start = None
         if training.last is not None and np.array_equal(before, self.classes_):
             start = self._sign() * self._start(training, bounds)
-        calibration = None
-        if self.probability:
-            # A fixed default makes fits repeatable.
-            random = check_random_state(self.random_state or 0)
-            calibration = Calibration(layout, random.randint(np.iinfo(np.int32).max))
+        calibration = Calibration(layout, self._seed()) if self.probability else None
         fit = Classification(
             training.kernel, layout, self.classes_.tolist(), bounds, training.settings, nu,
             start, calibration,
         ).solve(training.team)  # fmt: skip
-        sigmoids = calibration.sigmoids(weights, training.team) if calibration else np.empty((0, 2))
-        self.probA_, self.probB_ = -sigmoids[:, 0], -sigmoids[:, 1]
+        self._store_sigmoids(calibration, weights, training.team)
         return fit
+
+    def _store_sigmoids(self, calibration: Calibration | None, weights: Array, team: Team) -> None:
+        sigmoids = calibration.sigmoids(weights, team) if calibration else np.empty((0, 2))
+        self.probA_, self.probB_ = -sigmoids[:, 0], -sigmoids[:, 1]
 
     @abstractmethod
     def _bounds(self, costs: Array, labels: Array) -> tuple[Array, float | None]:

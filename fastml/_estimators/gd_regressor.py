@@ -5,13 +5,13 @@ import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml._arrays import Array
 from fastml._estimators import parameters as rules
+from fastml._estimators.lazy import Regressor, by_partition, refuse_on_dask
 from fastml._estimators.linear_base import LinearModel, appended, stacked_planes
-from fastml._estimators.validation import as_numbers, as_targets, as_weights
+from fastml._estimators.parts import read_examples
 from fastml._linear.descent import KINDS, Descent, Plan, Stream, is_far_from_minimum
 from fastml._linear.least_squares import LeastSquares, Spread, raw_coordinates
 from fastml._native.descent import EXTERNAL, Optimiser
@@ -20,7 +20,7 @@ from fastml._progress import Reporter
 from fastml._threads import Team
 
 
-class GDRegressor(RegressorMixin, LinearModel):
+class GDRegressor(Regressor, LinearModel):
     """Linear regression by gradient descent from zero on J = mean(error²) / 2.
 
     Parameters
@@ -143,6 +143,7 @@ class GDRegressor(RegressorMixin, LinearModel):
             self._descend(X, y, sample_weight, team, streaming=True)
         return self
 
+    @by_partition
     def predict(self, X: Any) -> Array:
         """X @ coef_ + intercept_"""
         return self._scores(X).ravel()
@@ -151,22 +152,20 @@ class GDRegressor(RegressorMixin, LinearModel):
         self, X: Any, y: Any, sample_weight: Any, team: Team, *, streaming: bool
     ) -> tuple[LeastSquares, Array, Outcome]:
         afresh = not (streaming and hasattr(self, "coef_"))
-        design = self._read_design(X, team, afresh=afresh)
-        y, weights = (
-            as_numbers(self, as_targets(self, y, design.rows)),
-            as_weights(sample_weight, design.rows),
-        )
+        refuse_on_dask(self, X, batch_size=self.batch_size is not None)
+        examples = read_examples(self, X, y, sample_weight, team, afresh=afresh)[0]
+        design = examples.design
         # What the next partial_fit needs, as plain data; it is pickled.
         state: dict[str, Any] = {"stream": {}} if afresh else copy.deepcopy(self._state)
         coordinates = raw_coordinates(design.features, self.fit_intercept)
         if self.standardize:
-            spread = Spread.of(design, weights)
+            spread = Spread.of(examples)
             spread = Spread(**state["spread"]).joined(spread) if "spread" in state else spread
             state["spread"], coordinates = (
                 vars(spread),
                 spread.coordinates(bool(self.fit_intercept)),
             )
-        problem = LeastSquares(design, y, weights, coordinates)
+        problem = LeastSquares(examples, coordinates)
         theta = np.zeros(design.features + 1)
         if not afresh:
             theta = problem.theta(

@@ -11,15 +11,26 @@ from sklearn.utils.validation import validate_data
 from fastml._arrays import Array, Matrix
 from fastml._estimators.scaling import ColumnScales
 from fastml._estimators.sparse_input import checked_csr
-from fastml._estimators.validation import estimator_table
-from fastml._kernels.expansions import Expansion, NamedExpansion, Planes, SuppliedExpansion
+from fastml._estimators.validation import estimator_table, refuse_dask
+from fastml._kernels.expansions import (
+    Expansion,
+    NamedExpansion,
+    PairTerms,
+    Planes,
+    SuppliedExpansion,
+    Terms,
+)
 from fastml._kernels.formulas import named_formula
 from fastml._kernels.matrix import KernelMatrix
 from fastml._kernels.named import LinearKernel, NamedKernel
 from fastml._kernels.points import as_points
 from fastml._kernels.supplied import CallableKernel, PrecomputedKernel
 from fastml._kernels.tables import dense_if_narrow, fastest_form
+from fastml._memory import require_memory
+from fastml._native.tiles import Formula
 
+PARAMETERS = "kernel", "gamma", "degree", "coef0"
+_BYTES_PER_ROW = 200  # of the solver's vectors
 _ASYMMETRY = 1e-4  # of the largest value; float32 rounding stays below it
 
 
@@ -61,19 +72,27 @@ class KernelChoice(ABC):
 
 class NamedChoice(KernelChoice):
     def read(self, estimator: Any, X: Any, *, fitting: bool) -> Matrix:
-        return estimator_table(estimator, X, fitting=fitting)
+        # Prediction widens float32 a block at a time, and a fit once it knows that there is room.
+        X = estimator_table(estimator, X, fitting=fitting, keep_float32=True)
+        if fitting:
+            _require_room_for_exact_fit(X, hasattr(estimator, "n_landmarks"))
+        return X.astype(np.float64, copy=False) if fitting else X
+
+    @property
+    def formula(self) -> Formula:
+        kernel, gamma, degree, coef0 = (self.facts[name] for name in PARAMETERS)
+        return named_formula(kernel, 0 if kernel == "linear" else gamma, degree, coef0)
 
     def training_matrix(
         self, estimator: Any, X: Matrix, rows: Array, weights: Array
     ) -> KernelMatrix:
         X = X if len(rows) == X.shape[0] else X[rows]
         if self.facts["kernel"] == "linear":
-            formula = named_formula("linear", 0, 0, 0)
-            return LinearKernel(formula, dense_if_narrow(X), estimator._sums_to_zero)
+            return LinearKernel(self.formula, dense_if_narrow(X), estimator._sums_to_zero)
         names = getattr(estimator, "feature_names_in_", None)
         self.facts["gamma"] = resolve_gamma(self.facts["gamma"], X, weights, names)
         X = fastest_form(X)
-        return NamedKernel(as_points(named_formula(**self.facts), X)[0], X)
+        return NamedKernel(as_points(self.formula, X)[0], X)
 
     def support_vectors(self, X: Matrix, support: Array) -> Matrix:
         return X[support]
@@ -81,9 +100,7 @@ class NamedChoice(KernelChoice):
     def expansion(self, model: Any) -> Expansion:
         if self.facts["kernel"] == "linear":
             return Planes(_trusted(self.facts["planes"]), model.intercept_)
-        return NamedExpansion(
-            named_formula(**self.facts), _trusted(model.support_vectors_), *_terms(model)
-        )
+        return NamedExpansion(self.formula, _trusted(model.support_vectors_), *_terms(model))
 
 
 class PrecomputedChoice(KernelChoice):
@@ -114,6 +131,7 @@ class CallableChoice(KernelChoice):
     """The function gets rows in the form that the user gave: arrays, DataFrames or any objects."""
 
     def read(self, estimator: Any, X: Any, *, fitting: bool) -> Any:
+        refuse_dask(X, estimator)
         if not hasattr(X, "shape"):
             X = np.asarray(X) if hasattr(X, "__array__") else list(X)
             X = np.asarray(X) if isinstance(X, list) and _is_numeric_table(X) else X
@@ -167,7 +185,7 @@ def choose_kernel(facts: dict[str, Any]) -> KernelChoice:
 
 def resolve_gamma(gamma: float | str, X: Matrix, weights: Array, names: Any) -> float:
     if gamma == "scale":
-        return ColumnScales(X, weights, names).gamma()
+        return ColumnScales.of(X, weights, names).gamma()
     return 1 / X.shape[1] if gamma == "auto" else float(gamma)
 
 
@@ -176,10 +194,23 @@ def _trusted(table: Matrix) -> Matrix:
     return checked_csr(table) if sp.issparse(table) else np.require(table, np.float64, ["C", "A"])
 
 
-def _terms(model: Any) -> tuple[Array, Array, Array]:
+def _require_room_for_exact_fit(X: Matrix, has_landmarks: bool) -> None:
+    # A float64 copy or else the support vectors, a float32 copy, and any sparse indices twice.
+    size = X.size * (20 if sp.issparse(X) else 12) + _BYTES_PER_ROW * X.shape[0]
+    way_out = "Set" if has_landmarks else "Use SVC, SVR or OneClassSVM, and set"
+    require_memory(
+        size,
+        f"An exact kernel fit on {X.shape[0]:,} x {X.shape[1]:,} values",
+        f"{way_out} n_landmarks (--n-landmarks) for an approximate fit that needs little.",
+    )
+
+
+def _terms(model: Any) -> tuple[Terms, Array]:
     coefficients = _trusted(model.dual_coef_)
     coefficients = coefficients.toarray() if sp.issparse(coefficients) else coefficients
-    return coefficients, model.n_support_, model.intercept_
+    if model._choice.facts.get("landmarks"):
+        return Terms(coefficients), model.intercept_
+    return PairTerms(coefficients, model.n_support_), model.intercept_
 
 
 def _is_numeric_table(rows: list[Any]) -> bool:

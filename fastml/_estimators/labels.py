@@ -17,17 +17,22 @@ CLASS_WEIGHT = (
 _FEW_CLASSES = 16
 
 
-def encode_labels(y: Array) -> tuple[Array, Array]:
-    """The sorted classes, and each row's place among them."""
+def encode_labels(y: Array, *, compact: bool = False) -> tuple[Array, Array]:
+    """The sorted classes, and each row's place among them: if `compact`, in a byte if it fits."""
+    classes, labels = _encoded(y)
+    return classes, labels.astype(
+        np.int8 if compact and len(classes) < 128 else np.intp, copy=False
+    )
+
+
+def _encoded(y: Array) -> tuple[Array, Array]:
     if y.dtype.kind not in "biuf":
         check_classification_targets(y)
         return np.unique(y, return_inverse=True)
     # Comparing with the classes of a sample is much quicker than sorting millions of labels.
     classes = np.unique(y[:: 1 + len(y) // 1024])
     if len(classes) <= _FEW_CLASSES:
-        labels = sum(
-            ((y >= name).view(np.int8) for name in classes[1:]), np.zeros(len(y), np.int8)
-        ).astype(np.intp)
+        labels = sum(((y >= name).view(np.int8) for name in classes[1:]), np.zeros(len(y), np.int8))
     if len(classes) > _FEW_CLASSES or not np.array_equal(classes.take(labels), y):
         classes, labels = np.unique(y, return_inverse=True)
     if y.dtype.kind == "f" and (classes != np.floor(classes)).any():

@@ -4,19 +4,14 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import ClassifierMixin
 from sklearn.utils import assert_all_finite, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._arrays import Array, row_blocks
 from fastml._estimators.fitting import Estimator
+from fastml._estimators.lazy import Classifier, by_partition
 from fastml._estimators.sparse_input import user_csr
 from fastml._estimators.validation import estimator_table
-from fastml._linear.design import Design
-from fastml._memory import require_memory
-from fastml._threads import Team
-
-_PLANES_HELD = 4  # by any solver, at the least
 
 
 class LinearModel(Estimator):
@@ -24,15 +19,6 @@ class LinearModel(Estimator):
     intercept_: Any
     n_jobs: int | None
     random_state: Any
-
-    def _read_design(self, X: Any, team: Team, *, afresh: bool = True) -> Design:
-        X = estimator_table(self, X, fitting=afresh, keep_float32=True, check_finite=False)
-        require_memory(8 * _PLANES_HELD * X.shape[1], f"A model of {X.shape[1]:,} features")
-        design = Design(X, team)
-        # Zero times a value is NaN unless the value is finite, and this pass is threaded.
-        if not (design.dots(design.planes(1)[0], np.empty(design.rows)) == 0).all():
-            assert_all_finite(X, input_name="X")
-        return design
 
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(np.iinfo(np.int32).max))
@@ -65,14 +51,16 @@ class LinearModel(Estimator):
         return tags
 
 
-class LinearClassifier(ClassifierMixin, LinearModel):
+class LinearClassifier(Classifier, LinearModel):
     classes_: Array
 
+    @by_partition
     def decision_function(self, X: Any) -> Array:
         """Shape (rows,) for two classes, where positive means the second; else (rows, classes)."""
         scores = self._scores(X)
         return scores.ravel() if scores.shape[1] == 1 else scores
 
+    @by_partition
     def predict(self, X: Any) -> Array:
         """The class with the highest score, for each row."""
         scores = self.decision_function(X)

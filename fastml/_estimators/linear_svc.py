@@ -10,15 +10,14 @@ from fastml._estimators import parameters as rules
 from fastml._estimators.labels import (
     CLASS_WEIGHT,
     class_weights,
-    encode_labels,
     require_two_classes,
 )
 from fastml._estimators.linear_base import LinearClassifier
 from fastml._estimators.linear_svm import LinearMachine
 from fastml._estimators.validation import weighted_bounds
-from fastml._linear.design import Design
-from fastml._linear.losses import CrammerSingerLoss, Loss, MarginLoss
+from fastml._linear.examples import Examples, class_totals, weight_range
 from fastml._linear.machines import Result, Task
+from fastml._linear.recipes import AllClasses, TwoSides
 
 
 class LinearSVC(LinearClassifier, LinearMachine):
@@ -110,68 +109,46 @@ class LinearSVC(LinearClassifier, LinearMachine):
         self.warm_start = warm_start
         self.n_jobs = n_jobs
 
-    def _fit(self, design: Design, y: Array, weights: Array) -> Sequence[Result]:
+    def _local_options(self) -> dict[str, bool]:
+        return {"penalty": self.penalty == "l1" and self.multi_class == "ovr"}
+
+    def _fit(self, examples: Examples) -> Sequence[Result]:
         joint = self.multi_class == "crammer_singer"
         if (self.penalty, self.loss) == ("l1", "hinge") and not joint:
             raise ValueError("The combination of penalty='l1' and loss='hinge' is not supported.")
-        classes, labels = encode_labels(y)
-        totals: Array = np.bincount(labels, weights)
+        names, totals = class_totals(examples)
         kept = totals > 0
-        require_two_classes(np.count_nonzero(kept))
-        if not kept.all():  # the rows of the classes that go have no cost, so any label will do
-            labels = np.maximum(np.cumsum(kept) - 1, 0)[labels]
-        self.classes_, totals = classes[kept], totals[kept]
-        by_class = class_weights(self.class_weight, self.classes_, totals, classes)
-        costs, totals = weighted_bounds(float(self.C), weights), totals * float(self.C)
+        require_two_classes(count := int(np.count_nonzero(kept)))
+        weighted_bounds(float(self.C), weight_range(examples))
+        self.classes_, costs = names[kept], np.full(len(names), float(self.C))
+        costs[kept] *= class_weights(self.class_weight, self.classes_, totals[kept], names)
 
-        count = len(self.classes_)
         start = self._last_planes(1 if count == 2 else count)
         if joint:
-            tasks = [self._joint_task(labels, costs * by_class[labels], totals * by_class)]
-            start = (
-                np.concatenate([-start, start]) / 2 if count == 2 and start is not None else start
+            # The rows of the classes that go have no weight, so any output will do.
+            loss, totals = (
+                AllClasses(names, np.maximum(kept.cumsum() - 1, 0), costs),
+                totals * costs,
             )
+            featureless = min(totals.sum(), 2 * (totals.sum() - totals.max()))
+            tasks = [self._task("all classes", loss, featureless)]
+            if count == 2 and start is not None:
+                start = np.concatenate([-start, start]) / 2
         else:
-            tasks = [
-                self._task_against_rest(own, labels, costs, by_class, totals)
-                for own in range(count == 2, count)
-            ]
-        planes, results = self._solve(design, tasks, start)
+            owns = np.flatnonzero(kept)[int(count == 2) :]
+            tasks = [self._task_against_rest(own, names, costs, totals) for own in owns]
+        planes, results = self._solve(examples, tasks, start)
         if joint and count == 2:
             planes = planes[1:] - planes[:1]
         self.coef_ = planes[:, :-1].copy()
         self.intercept_ = planes[:, -1].copy() if self.fit_intercept else 0.0
         return results
 
-    def _joint_task(self, labels: Array, costs: Array, totals: Array) -> Task:
-        def loss(design: Design, rows: slice, factor: float) -> Loss:
-            return CrammerSingerLoss(design, labels[rows], factor * costs[rows], len(totals))
-
-        return self._task("all classes", loss, min(totals.sum(), 2 * (totals.sum() - totals.max())))
-
-    def _task_against_rest(
-        self, own: int, labels: Array, costs: Array, by_class: Array, totals: Array
-    ) -> Task:
-        # Among several classes, only the positive one's weight counts, as in LIBLINEAR.
-        factors = (
-            by_class
-            if len(by_class) == 2
-            else np.where(np.arange(len(by_class)) == own, by_class, 1.0)
-        )
-        signs, squared = (
-            np.where(np.arange(len(by_class)) == own, 1.0, -1.0),
-            self.loss == "squared_hinge",
-        )
-
-        def loss(design: Design, rows: slice, factor: float) -> Loss:
-            own_costs = (factor * factors).take(labels[rows])
-            own_costs *= costs[rows]
-            return MarginLoss(
-                design, signs.take(labels[rows]), own_costs, one_sided=True, squared=squared
-            )
-
-        ours, theirs = totals[own] * factors[own], (totals * factors)[signs < 0].sum()
+    def _task_against_rest(self, own: int, names: Array, costs: Array, totals: Array) -> Task:
+        signs, squared = np.where(names == names[own], 1.0, -1.0), self.loss == "squared_hinge"
+        if len(self.classes_) > 2:  # only the positive class's weight counts, as in LIBLINEAR
+            costs = np.where(signs > 0, costs, float(self.C))
+        ours, theirs = totals[own] * costs[own], (totals * costs)[signs < 0].sum()
         featureless = 4 * ours * (theirs / (ours + theirs)) if squared else 2 * min(ours, theirs)
-        return self._task(
-            f"class {self.classes_.tolist()[own]!r}", loss, featureless, l1=self.penalty == "l1"
-        )
+        loss, title = TwoSides(names, signs, costs, squared), f"class {names.tolist()[own]!r}"
+        return self._task(title, loss, featureless, l1=self.penalty == "l1")

@@ -3,17 +3,17 @@
 import math
 import warnings
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from fastml._arrays import Array
 from fastml._estimators import parameters as rules
+from fastml._estimators.lazy import refuse_on_dask
 from fastml._estimators.linear_base import LinearModel, stacked_planes
-from fastml._estimators.validation import as_targets, as_weights
-from fastml._linear.design import Design
-from fastml._linear.losses import Loss
+from fastml._estimators.parts import read_examples
+from fastml._linear.examples import Examples, Part, Recipe
 from fastml._linear.machines import Result, Task, solve
 from fastml._linear.objective import Penalty
 from fastml._outcome import Outcome
@@ -49,10 +49,8 @@ class LinearMachine(LinearModel, metaclass=ABCMeta):
         A row's `sample_weight` multiplies its `C`: 2 equals repeating the row, and 0 removing it.
         """
         with self._fitting(), Team(self.n_jobs, self.max_time) as team:
-            design = self._read_design(X, team)
-            results = self._fit(
-                design, as_targets(self, y, design.rows), as_weights(sample_weight, design.rows)
-            )
+            refuse_on_dask(self, X, **self._local_options())
+            results = self._fit(read_examples(self, X, y, sample_weight, team)[0])
         self._warn_of(result.outcome for result in results)
         if any(result.intercept_spoils for result in results):
             warnings.warn(
@@ -62,12 +60,15 @@ class LinearMachine(LinearModel, metaclass=ABCMeta):
             )
         return self
 
+    def _local_options(self) -> dict[str, bool]:
+        return {}
+
     @abstractmethod
-    def _fit(self, design: Design, y: Array, weights: Array) -> Sequence[Result]:
+    def _fit(self, examples: Examples) -> Sequence[Result]:
         """Make the tasks, `_solve` them, and store the model."""
 
     def _task(
-        self, title: str, loss: Callable[[Design, slice, float], Loss], featureless_loss: float,
+        self, title: str, loss: Recipe, featureless_loss: float,
         target: tuple[float, float] = (0.0, 1.0), l1: bool = False,
     ) -> Task:  # fmt: skip
         scaling = float(self.intercept_scaling) if self.penalize_intercept else math.inf
@@ -92,9 +93,10 @@ class LinearMachine(LinearModel, metaclass=ABCMeta):
         return stacked_planes(self.coef_, self.intercept_, outputs, self.n_features_in_)
 
     def _solve(
-        self, design: Design, tasks: Sequence[Task], start: Array | None
+        self, examples: Examples, tasks: Sequence[Task], start: Array | None
     ) -> tuple[Array, list[Result]]:
         """All the tasks' planes, one above the other, and their results."""
+        design, local = examples.design, isinstance(examples, Part)
         if start is not None:
             duals = getattr(self, "_duals", None)
             for task, planes in zip(tasks, np.split(start, len(tasks)), strict=True):
@@ -109,15 +111,15 @@ class LinearMachine(LinearModel, metaclass=ABCMeta):
             if last := solved.get(place):
                 task.planes, task.duals, task.iterations = last.planes, last.duals, last.iterations
             with np.errstate(over="ignore", invalid="ignore"):  # overflow gets its own error
-                solved[place] = solve(
-                    Design(design.X, team), task, keep_duals=bool(self.warm_start)
-                )
+                solved[place] = solve(examples.on(team), task, keep_duals=bool(self.warm_start))
             return solved[place].outcome is Outcome.MAX_TIME
 
         design.team.share_out(work, range(len(tasks)), len(tasks) if design.worth_threads else 1)
         results = [solved[place] for place in range(len(tasks))]
         self._duals = (
-            np.concatenate([result.duals for result in results]) if self.warm_start else None
+            np.concatenate([result.duals for result in results])
+            if self.warm_start and local
+            else None
         )
         self.n_iter_ = max(result.iterations for result in results)
         self.converged_ = all(result.outcome is Outcome.CONVERGED for result in results)

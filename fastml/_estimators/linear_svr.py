@@ -1,22 +1,21 @@
 """The linear support vector regressor."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import RegressorMixin
 
-from fastml._arrays import Array, dot
+from fastml._arrays import Array
 from fastml._estimators import parameters as rules
+from fastml._estimators.lazy import Regressor, by_partition
 from fastml._estimators.linear_svm import LinearMachine
-from fastml._estimators.validation import as_numbers, weighted_bounds
-from fastml._linear.design import Design, require_squarable
-from fastml._linear.losses import Loss, MarginLoss
+from fastml._estimators.validation import weighted_bounds
+from fastml._linear.examples import Examples, weight_range
 from fastml._linear.machines import Result
+from fastml._linear.recipes import TargetFacts, Tube, constant_loss
 
 
-class LinearSVR(RegressorMixin, LinearMachine):
+class LinearSVR(Regressor, LinearMachine):
     """Linear support vector regression, a stand-in for `sklearn.svm.LinearSVR`.
 
     Parameters
@@ -78,36 +77,23 @@ class LinearSVR(RegressorMixin, LinearMachine):
         self.warm_start = warm_start
         self.n_jobs = n_jobs
 
+    @by_partition
     def predict(self, X: Any) -> Array:
         """X @ coef_ + intercept_"""
         return self._scores(X).ravel()
 
-    def _fit(self, design: Design, y: Array, weights: Array) -> Sequence[Result]:
-        y, costs = as_numbers(self, y), weighted_bounds(float(self.C), weights)
-        shares, epsilon = weights / weights.sum(), float(self.epsilon)
-        require_squarable(dot(shares * y, y))
-        first = float(y[weights.argmax()])  # so that a constant target's mean is exact
-        squared, mean = self.loss == "squared_epsilon_insensitive", first + dot(shares, y - first)
+    def _fit(self, examples: Examples) -> Sequence[Result]:
+        C, epsilon, squared = float(self.C), float(self.epsilon), self.loss.startswith("squared")
+        weighted_bounds(C, weight_range(examples))
+        target = TargetFacts.of(examples)
         # Only a free intercept would see an offset, and without it the targets keep their digits.
-        offset = mean if self.fit_intercept and not self.penalize_intercept else 0.0
-
-        def loss(design: Design, rows: slice, factor: float) -> Loss:
-            return MarginLoss(
-                design,
-                y[rows] - offset,
-                factor * costs[rows],
-                one_sided=False,
-                squared=squared,
-                epsilon=epsilon,
-            )
-
-        featureless = dot(costs, np.maximum(np.abs(y - mean) - epsilon, 0) ** (1 + squared))
-        task = self._task(
-            "regression", loss, featureless, (mean, math.sqrt(dot(shares, np.square(y - mean))))
-        )
+        offset = target.mean if self.fit_intercept and not self.penalize_intercept else 0.0
+        featureless = C * examples.total(constant_loss, target.mean, epsilon, squared)
+        loss = Tube(C, offset, epsilon, squared)
+        task = self._task("regression", loss, featureless, (target.mean, target.deviation))
         if (start := self._last_planes(1)) is not None:
             start[:, -1] -= offset
-        planes, results = self._solve(design, [task], start)
+        planes, results = self._solve(examples, [task], start)
         self.coef_ = planes[0, :-1].copy()
         self.intercept_ = planes[:, -1] + offset if self.fit_intercept else 0.0
         return results

@@ -8,8 +8,11 @@ from sklearn.base import OutlierMixin
 
 from fastml._arrays import Array
 from fastml._estimators import parameters as rules
-from fastml._estimators.base import KernelMachine, Training
+from fastml._estimators.base import LANDMARK_RULES, KernelMachine, Training
 from fastml._estimators.kernel_choice import count_rows
+from fastml._estimators.lazy import by_partition
+from fastml._estimators.scale_out import Solved
+from fastml._linear.examples import Examples
 from fastml._solvers.layout import Fit
 from fastml._solvers.single import SingleMachine
 from fastml._threads import Team
@@ -23,7 +26,7 @@ class OneClassSVM(OutlierMixin, KernelMachine):
     nu : float, default=0.5
         At most this share of the training rows are called outliers.
     kernel, degree, gamma, coef0, tol, shrinking, cache_size, verbose, max_iter, max_time,
-    warm_start, n_jobs
+    warm_start, n_jobs, n_landmarks, random_state
         As for `fastml.SVC`.
 
     Attributes
@@ -35,7 +38,11 @@ class OneClassSVM(OutlierMixin, KernelMachine):
     """
 
     __module__ = "fastml"
-    _rules: ClassVar[dict[str, rules.Rule]] = {**KernelMachine._rules, "nu": rules.NU}
+    _rules: ClassVar[dict[str, rules.Rule]] = {
+        **KernelMachine._rules,
+        **LANDMARK_RULES,
+        "nu": rules.NU,
+    }
     _sums_to_zero = False
 
     def __init__(
@@ -54,6 +61,8 @@ class OneClassSVM(OutlierMixin, KernelMachine):
         max_time: float | None = None,
         warm_start: bool = False,
         n_jobs: int | None = None,
+        n_landmarks: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.kernel = kernel
         self.degree = degree
@@ -68,6 +77,8 @@ class OneClassSVM(OutlierMixin, KernelMachine):
         self.max_time = max_time
         self.warm_start = warm_start
         self.n_jobs = n_jobs
+        self.n_landmarks = n_landmarks
+        self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the region where the rows lie. `y` is ignored."""
@@ -77,16 +88,19 @@ class OneClassSVM(OutlierMixin, KernelMachine):
     def offset_(self) -> Array:
         return -self.intercept_
 
+    @by_partition
     def decision_function(self, X: Any) -> Array:
         """Negative for outliers."""
         X = self._read_for_prediction(X)
         with Team(self.n_jobs) as team:
             return self._expansion.decisions(X, count_rows(X), team).ravel()
 
+    @by_partition
     def score_samples(self, X: Any) -> Array:
         """`decision_function` plus `offset_`: the lower, the more unusual."""
         return self.decision_function(X) + self.offset_
 
+    @by_partition
     def predict(self, X: Any) -> Array:
         """1 for inliers and -1 for outliers."""
         return np.where(self.decision_function(X) < 0, -1, 1)
@@ -99,3 +113,6 @@ class OneClassSVM(OutlierMixin, KernelMachine):
             training.kernel, training.y[training.rows], training.weights, training.last,
             training.settings, training.team,
         ).novelty(float(self.nu))  # fmt: skip
+
+    def _solve_in_parts(self, examples: Examples, method: Any) -> Solved:
+        return method.novelty(float(self.nu))

@@ -17,6 +17,7 @@ from fastml._estimators.labels import (
     require_two_classes,
 )
 from fastml._estimators.linear_base import LinearClassifier, appended, stacked_planes
+from fastml._estimators.parts import read_design
 from fastml._estimators.validation import as_targets, as_weights
 from fastml._linear.design import Design
 from fastml._linear.perceptron import PerceptronTrainer, Schedule, Training, Validation
@@ -155,8 +156,8 @@ class Perceptron(LinearClassifier):
         A row's `sample_weight` scales its step.
         """
         with self._fitting(), Team(self.n_jobs, self.max_time) as team:
-            design = self._read_design(X, team)
-            self.classes_, labels = encode_labels(as_targets(self, y, design.rows))
+            design = read_design(self, X, team)
+            self.classes_, labels = encode_labels(as_targets(self, y, design.rows), compact=True)
             weights = as_weights(sample_weight, design.rows)
             require_two_classes(len(self.classes_))
             if self.warm_start and hasattr(self, "coef_"):
@@ -183,7 +184,7 @@ class Perceptron(LinearClassifier):
                 raise ValueError(
                     'partial_fit supports neither early_stopping nor class_weight="balanced".'
                 )
-            design = self._read_design(X, team, afresh=first)
+            design = read_design(self, X, team, afresh=first)
             if first:
                 if classes is None:
                     raise ValueError("classes must be passed on the first call to partial_fit.")

@@ -9,18 +9,31 @@ import scipy.sparse as sp
 
 from fastml._arrays import Array, Matrix
 from fastml._kernels.tables import column_moments
+from fastml._linear.examples import Examples
+from fastml._linear.least_squares import Spread
 
 _OFFSET_RATIO = 20  # of the variance of all entries to that within columns
 _SCALE_RATIO = 100  # of one column's variance to that of all smaller ones together
 
 
 class ColumnScales:
-    """`variance` is that of all entries, with rows counted by weight."""
+    """`variance` is that of all entries, with rows counted by weight. X may be only a sample."""
 
-    def __init__(self, X: Matrix, weights: Array, names: Any = None) -> None:
+    @classmethod
+    def of(cls, X: Matrix, weights: Array, names: Any) -> "ColumnScales":
+        with np.errstate(over="ignore", invalid="ignore"):
+            return cls(X, column_moments(X, weights), names)
+
+    @classmethod
+    def of_parts(cls, examples: Examples, names: Any) -> "ColumnScales":
+        spread = Spread.of(examples)
+        used = np.flatnonzero((spread.means != 0) | (spread.variances != 0))
+        return cls(examples.sample(), (used, spread.means[used], spread.variances[used]), names)
+
+    def __init__(self, X: Matrix, moments: tuple[Array, Array, Array], names: Any) -> None:
         self._X, self._names, width = X, names, X.shape[1]
         with np.errstate(over="ignore", invalid="ignore"):
-            self._columns, means, self._variances = column_moments(X, weights)
+            self._columns, means, self._variances = moments
             mean = means.sum() / width
             self._offsets = np.square(means - mean)
             self._within = self._variances.sum() / width

@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
 from fastml._arrays import Array
 from fastml._estimators import parameters as rules
 from fastml._estimators.grids import Axis, grid_of
 from fastml._estimators.labels import encode_labels, weighted_classes
+from fastml._estimators.lazy import Classifier, Regressor
 from fastml._estimators.search_base import Search
 from fastml._estimators.svc import SVC
 from fastml._estimators.svr import SVR
@@ -21,7 +21,7 @@ _CS = np.array([0.1, 1, 10, 100, 1000])
 _REGRESSION_CS, _EPSILONS = np.array([0.1, 1, 10, 100]), np.array([0.01, 0.1])  # in deviations
 
 
-class SVCCV(ClassifierMixin, Search):
+class SVCCV(Classifier, Search):
     """`GridSearchCV` over an `SVC`, with the work shared between settings and folds.
 
     Parameters
@@ -54,7 +54,10 @@ class SVCCV(ClassifierMixin, Search):
 
     __module__ = "fastml"
     _machine = SVC
-    _rules: ClassVar[dict[str, rules.Rule]] = Search._rules_for(SVC)
+    _rules: ClassVar[dict[str, rules.Rule]] = {
+        **Search._rules_for(SVC),
+        "random_state": rules.RANDOM_STATE,
+    }
 
     def __init__(
         self,
@@ -146,7 +149,7 @@ class SVCCV(ClassifierMixin, Search):
         return folds
 
 
-class SVRCV(RegressorMixin, Search):
+class SVRCV(Regressor, Search):
     """`GridSearchCV` over an `SVR`, with the work shared between settings and folds.
 
     Parameters

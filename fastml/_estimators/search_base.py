@@ -20,7 +20,7 @@ from fastml._estimators.fitting import Estimator
 from fastml._estimators.grids import Axis, default_gammas, grid_of, results_table, warn_of_edges
 from fastml._estimators.kernel_choice import count_rows, resolve_gamma
 from fastml._estimators.trials import FIT_TIME, Fold, Trials
-from fastml._estimators.validation import as_weights
+from fastml._estimators.validation import as_weights, refuse_dask
 from fastml._kernels.formulas import NAMES, named_formula
 from fastml._kernels.matrix import KernelMatrix
 from fastml._kernels.named import NamedKernel
@@ -32,7 +32,8 @@ from fastml._outcome import Outcome
 from fastml._progress import Reporter
 from fastml._threads import Team
 
-_SEARCHED = "C", "gamma", "epsilon", "warm_start"
+_SEARCHED = "C", "gamma", "epsilon"
+_NOT_TAKEN = "warm_start", "n_landmarks"
 _MEASURES_SHARE = 0.9  # of the cache; a solver needs none of its own beside them
 
 
@@ -47,8 +48,9 @@ class Search(Estimator, metaclass=ABCMeta):
 
     @staticmethod
     def _rules_for(machine: Any) -> dict[str, rules.Rule]:
+        unused = *_SEARCHED, *_NOT_TAKEN, "random_state"
         return {
-            **{name: rule for name, rule in machine._rules.items() if name not in _SEARCHED},
+            **{name: rule for name, rule in machine._rules.items() if name not in unused},
             "Cs": grid_of(rules.POSITIVE),
             "gammas": grid_of(machine._rules["gamma"]),
             "scoring": rules.Rule("one scorer's name", lambda value: isinstance(value, str))
@@ -60,7 +62,7 @@ class Search(Estimator, metaclass=ABCMeta):
         """Try every setting and refit the best. Weights count in the fits and in the scores."""
         with self._fitting(), Team(self.n_jobs, self.max_time) as team:
             fixed = {
-                name: getattr(self, name) for name in self._machine._rules if name not in _SEARCHED
+                name: getattr(self, name) for name in self._machine._rules if name in self._rules
             }
             axes, results, trials = self._search(fixed, X, y, sample_weight, groups, team)
             self.cv_results_ = results_table(axes, *results.reshape(3, -1, self.n_splits_))
@@ -111,6 +113,7 @@ class Search(Estimator, metaclass=ABCMeta):
     def _search(
         self, fixed: dict[str, Any], given: Any, y: Any, sample_weight: Any, groups: Any, team: Team
     ) -> tuple[dict[str, Axis], Array, Trials]:
+        refuse_dask(given, self)
         template = self._machine(**fixed)
         if is_classifier(self):
             template.probability = False

@@ -8,8 +8,14 @@ import numpy as np
 
 from fastml._arrays import Array
 from fastml._estimators import parameters as rules
+from fastml._estimators.base import LANDMARK_RULES
 from fastml._estimators.classifier import KernelClassifier
+from fastml._estimators.labels import class_weights, require_two_classes
+from fastml._estimators.scale_out import Classes, Solved
 from fastml._estimators.validation import weighted_bounds
+from fastml._linear.examples import Examples, Part, class_totals, weight_range
+from fastml._solvers.calibration import Calibration
+from fastml._solvers.layout import Layout
 
 
 class SVC(KernelClassifier):
@@ -48,13 +54,16 @@ class SVC(KernelClassifier):
     break_ties : bool, default=False
         Break tied votes by the decision values, not in favour of the first class.
     random_state : int, RandomState or None, default=None
-        Draws the folds for `probability`. None is a fixed seed.
+        Draws the landmarks, and the folds for `probability`. None is a fixed seed.
     max_time : float or None, default=None
         Seconds after which to return the best model so far, with a warning.
     warm_start : bool, default=False
         Start from the last fit, matching rows by their number. It changes only the speed.
     n_jobs : int or None, default=None
         Threads. None and -1 mean all usable cores, -2 all but one. The model does not depend on it.
+    n_landmarks : int or None, default=None
+        Approximate the kernel through this many random rows, in time proportional to all rows.
+        They become the support vectors, and `dual_coef_` has a row for each pair of classes.
 
     Attributes
     ----------
@@ -70,8 +79,10 @@ class SVC(KernelClassifier):
     __module__ = "fastml"
     _rules: ClassVar[dict[str, rules.Rule]] = {
         **KernelClassifier._rules,
+        **LANDMARK_RULES,
         "C": rules.POSITIVE_OR_INFINITE,
     }
+    _distributes = True
 
     def __init__(
         self,
@@ -94,6 +105,7 @@ class SVC(KernelClassifier):
         max_time: float | None = None,
         warm_start: bool = False,
         n_jobs: int | None = None,
+        n_landmarks: int | None = None,
     ) -> None:
         self.C = C
         self.kernel = kernel
@@ -113,9 +125,27 @@ class SVC(KernelClassifier):
         self.max_time = max_time
         self.warm_start = warm_start
         self.n_jobs = n_jobs
+        self.n_landmarks = n_landmarks
 
     def _bounds(self, costs: Array, labels: Array) -> tuple[Array, None]:
         return weighted_bounds(float(self.C), costs), None
+
+    def _solve_in_parts(self, examples: Examples, method: Any) -> Solved:
+        names, totals = class_totals(examples)
+        present, by_class = totals > 0, np.zeros(len(names))
+        by_class[present] = class_weights(self.class_weight, names[present], totals[present], names)
+        kept = by_class > 0
+        require_two_classes(np.count_nonzero(kept))
+        weighted_bounds(float(self.C), np.outer(by_class[kept], weight_range(examples)))
+        self.classes_, self.class_weight_ = names[kept], by_class[kept]
+        classes, weights = Classes(names, float(self.C) * by_class), np.empty(0)
+        if self.probability:
+            assert isinstance(examples, Part)
+            labels, weights = np.where(kept, kept.cumsum() - 1, -1)[examples.y], examples.weights
+            classes.calibration = Calibration(Layout(labels, len(self.classes_)), self._seed())
+        solved: Solved = method.classification(classes)
+        self._store_sigmoids(classes.calibration, weights, examples.design.team)
+        return solved
 
 
 class NuSVC(KernelClassifier):

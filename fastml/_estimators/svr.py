@@ -3,19 +3,22 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from sklearn.base import RegressorMixin
+import numpy as np
 
 from fastml._arrays import Array
 from fastml._estimators import parameters as rules
-from fastml._estimators.base import KernelMachine, Training
+from fastml._estimators.base import LANDMARK_RULES, KernelMachine, Training
 from fastml._estimators.kernel_choice import count_rows
+from fastml._estimators.lazy import Regressor, by_partition
+from fastml._estimators.scale_out import Solved
 from fastml._estimators.validation import as_numbers, as_targets, weighted_bounds
+from fastml._linear.examples import Examples, weight_range
 from fastml._solvers.layout import Fit
 from fastml._solvers.single import SingleMachine
 from fastml._threads import Team
 
 
-class KernelRegressor(RegressorMixin, KernelMachine):
+class KernelRegressor(Regressor, KernelMachine):
     _rules: ClassVar[dict[str, rules.Rule]] = {
         **KernelMachine._rules,
         "C": rules.POSITIVE._replace(
@@ -24,6 +27,7 @@ class KernelRegressor(RegressorMixin, KernelMachine):
     }
     C: float
 
+    @by_partition
     def predict(self, X: Any) -> Array:
         """The fitted function's value at each row."""
         X = self._read_for_prediction(X)
@@ -51,7 +55,7 @@ class SVR(KernelRegressor):
     epsilon : float, default=0.1
         Errors up to this size, in the target's units, cost nothing.
     kernel, degree, gamma, coef0, tol, shrinking, cache_size, verbose, max_iter, max_time,
-    warm_start, n_jobs
+    warm_start, n_jobs, n_landmarks, random_state
         As for `fastml.SVC`.
 
     Attributes
@@ -66,8 +70,10 @@ class SVR(KernelRegressor):
     __module__ = "fastml"
     _rules: ClassVar[dict[str, rules.Rule]] = {
         **KernelRegressor._rules,
+        **LANDMARK_RULES,
         "epsilon": rules.NON_NEGATIVE,
     }
+    _distributes = True
 
     def __init__(
         self,
@@ -86,6 +92,8 @@ class SVR(KernelRegressor):
         max_time: float | None = None,
         warm_start: bool = False,
         n_jobs: int | None = None,
+        n_landmarks: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.kernel = kernel
         self.degree = degree
@@ -101,9 +109,15 @@ class SVR(KernelRegressor):
         self.max_time = max_time
         self.warm_start = warm_start
         self.n_jobs = n_jobs
+        self.n_landmarks = n_landmarks
+        self.random_state = random_state
 
     def _solve(self, training: Training) -> Fit:
         return self._machine(training).regression(float(self.epsilon))
+
+    def _solve_in_parts(self, examples: Examples, method: Any) -> Solved:
+        weighted_bounds(float(self.C), weight_range(examples))
+        return method.regression(float(self.C), float(self.epsilon))
 
 
 class NuSVR(KernelRegressor):

@@ -14,7 +14,7 @@ from fastml._arrays import Array, row_blocks
 from fastml._estimators.base import KernelMachine
 from fastml._estimators.kernel_choice import take_rows
 from fastml._estimators.validation import weighted_bounds
-from fastml._kernels.expansions import Remembered, Terms
+from fastml._kernels.expansions import PairTerms, Remembered
 from fastml._kernels.matrix import VALUES_AT_ONCE, KernelMatrix
 from fastml._kernels.named import LinearKernel
 from fastml._outcome import Outcome
@@ -166,7 +166,7 @@ class Trials:
         used = np.logical_or.reduce([fit.coefficients.any(axis=0) for fit in fits])
         support, sums = layout.order[used[layout.order]], np.zeros(shape)
         sizes = np.bincount(layout.labels[support], minlength=layout.classes)
-        expansions = [Terms(fit.coefficients.take(support, axis=1), sizes) for fit in fits]
+        expansions = [PairTerms(fit.coefficients.take(support, axis=1), sizes) for fit in fits]
         for part in (
             row_blocks(len(fold.test), len(support), VALUES_AT_ONCE) if len(support) else ()
         ):

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
-from fastml._arrays import Array, Matrix, row_blocks
+from fastml._arrays import Array, Matrix, is_dask, row_blocks
 from fastml._estimators.sparse_input import checked_csr
 
 _SUMMABLE = 1e300  # bounds on variables; adding up larger ones could overflow
@@ -30,6 +30,14 @@ def _refuse_hidden_gaps(values: Any, name: str) -> None:
         raise ValueError(f"Input {name} has missing values: masked, NaT or NaN. Fill them first.")
 
 
+def refuse_dask(X: Any, taker: Any) -> None:
+    if is_dask(X):
+        raise ValueError(
+            f"{_name(taker)} cannot work on Dask data; only SVC, SVR, LinearSVC, LinearSVR and "
+            "GDRegressor train on it. If the data fits on one machine, pass X.compute()."
+        )
+
+
 def _as_table(X: Any, check: Callable[..., Any], keep_float32: bool) -> Matrix:
     _refuse_hidden_gaps(X, "X")
     was_sparse, dtype = sp.issparse(X), [np.float64, np.float32] if keep_float32 else np.float64
@@ -44,9 +52,10 @@ def _as_table(X: Any, check: Callable[..., Any], keep_float32: bool) -> Matrix:
     return np.require(X, None, ["C", "A"]).view(np.ndarray)
 
 
-def as_table(X: Any, name: str) -> Matrix:
+def as_table(X: Any, name: str, *, keep_float32: bool = False) -> Matrix:
     """A finite float64 table: C-ordered, or canonical CSR."""
-    return _as_table(X, partial(check_array, input_name=name), False)
+    refuse_dask(X, "This function")
+    return _as_table(X, partial(check_array, input_name=name), keep_float32)
 
 
 def estimator_table(
@@ -66,6 +75,7 @@ def estimator_table(
             if fitting:
                 estimator.n_features_in_ = X.shape[1]
             return X
+    refuse_dask(X, estimator)
     check = partial(validate_data, estimator, reset=fitting, ensure_all_finite=check_finite)
     return _as_table(X, check, keep_float32)
 
@@ -74,10 +84,13 @@ def _all_finite(X: Array) -> bool:
     return all(np.isfinite(X[rows]).all() for rows in row_blocks(*X.shape))
 
 
+def _name(estimator: Any) -> str:
+    return estimator if isinstance(estimator, str) else type(estimator).__name__
+
+
 def as_targets(estimator: Any, y: Any, rows: int) -> Array:
     if y is None:
-        name = estimator if isinstance(estimator, str) else type(estimator).__name__
-        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+        raise ValueError(f"{_name(estimator)} requires y to be passed, but the target y is None.")
     if type(y) is not np.ndarray or y.ndim != 1 or y.dtype.kind not in "biu":
         _refuse_hidden_gaps(y, "y")
         y = column_or_1d(y, warn=True)
@@ -91,13 +104,13 @@ def as_numbers(estimator: Any, y: Array) -> Array:
     try:
         y = y.astype(np.float64)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{type(estimator).__name__} needs a numeric target y: {error}") from error
+        raise ValueError(f"{_name(estimator)} needs a numeric target y: {error}") from error
     if not np.isfinite(y).all():  # None and text such as "nan" get this far
         raise ValueError("Input y contains NaN or infinity.")
     return y
 
 
-def as_weights(sample_weight: Any, rows: int) -> Array:
+def as_weights(sample_weight: Any, rows: int, *, copy: bool = True) -> Array:
     if sample_weight is None:
         return np.ones(rows)
     _refuse_hidden_gaps(sample_weight, "sample_weight")
@@ -116,7 +129,7 @@ def as_weights(sample_weight: Any, rows: int) -> Array:
         raise ValueError("Every sample_weight is zero; at least one must be positive.")
     if weights.max() > _SUMMABLE / rows:
         raise ValueError(f"sample_weight is too large to add up: it reaches {weights.max():g}.")
-    return np.array(weights)  # compiled code gets one kind of array
+    return np.array(weights) if copy else weights  # compiled code gets one kind of array
 
 
 def weighted_bounds(C: float, weights: Array) -> Array:

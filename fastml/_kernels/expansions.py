@@ -9,18 +9,17 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastml._arrays import Array, Matrix, read_only, row_blocks
+from fastml._kernels.centres import Centres
 from fastml._kernels.formulas import require_finite
 from fastml._kernels.matrix import VALUES_AT_ONCE
 from fastml._kernels.points import (
     Points,
     Sweep,
-    add_weighted,
-    as_points,
     packed,
     padded_weights,
     store_values,
 )
-from fastml._kernels.tables import HASHED_FROM, dense_if_narrow, without_unused_features
+from fastml._kernels.tables import without_unused_features
 from fastml._native import one_vs_one
 from fastml._native.tiles import Formula
 from fastml._threads import Team
@@ -58,7 +57,10 @@ class Planes(Expansion):
         self.planes = planes
 
     def _add_to(self, out: Array, X: Matrix, team: Team) -> None:
-        if sp.issparse(X) and sp.issparse(self.planes):
+        if X.dtype != np.float64:  # a product would convert all of it
+            for part in row_blocks(len(out), X.size / len(out)):
+                self._add_to(out[part], X[part].astype(np.float64), team)
+        elif sp.issparse(X) and sp.issparse(self.planes):
             X, planes = without_unused_features(X, self.planes)
             out += (X @ planes.T).toarray()
         else:
@@ -86,80 +88,79 @@ class Remembered(Expansion):
 
 
 class Terms:
-    """Sums over support vectors, which are sorted by class; `coefficients` has LIBSVM's layout."""
+    """Sums over support vectors. `shape` is the outputs and the vectors."""
 
-    def __init__(self, coefficients: Array, class_sizes: Array) -> None:
-        self._coefficients, self._class_sizes = coefficients, class_sizes
-        lines = max(1, len(class_sizes) - 1)
-        _require_whole(coefficients.shape == (lines, class_sizes.sum()) and class_sizes.min() >= 0)
+    def __init__(self, coefficients: Array) -> None:
+        """Each output has its own row of coefficients."""
+        self.coefficients, self.shape = coefficients, coefficients.shape
 
     def combine(self, values: Array, out: Array) -> None:
         """Add the outputs for kernel values of shape (rows, support vectors)."""
-        _require_whole(values.shape[1] == self._coefficients.shape[1])
-        if len(self._coefficients) == 1:
-            out[:, 0] += np.einsum("ij,j->i", values, self._coefficients[0])
+        _require_whole(values.shape[1] == self.shape[1])
+        if self.shape[0] == 1:
+            out[:, 0] += np.einsum("ij,j->i", values, self.coefficients[0])
         else:
-            one_vs_one.add_decisions(values, *self._packed_coefficients, out)
+            self._combine_many(values, out)
+
+    def _combine_many(self, values: Array, out: Array) -> None:
+        out += self._rows.values(values)
+
+    @cached_property
+    def _rows(self) -> Centres:
+        return Centres.for_products(self.coefficients)
+
+
+class PairTerms(Terms):
+    """LIBSVM's layout: the vectors are sorted by class, and count only in their own pairs."""
+
+    def __init__(self, coefficients: Array, class_sizes: Array) -> None:
+        lines = max(1, len(class_sizes) - 1)
+        _require_whole(coefficients.shape == (lines, class_sizes.sum()) and class_sizes.min() >= 0)
+        self.coefficients, self._class_sizes = coefficients, class_sizes
+        self.shape = lines * (lines + 1) // 2, coefficients.shape[1]
+
+    def _combine_many(self, values: Array, out: Array) -> None:
+        one_vs_one.add_decisions(values, *self._packed_coefficients, out)
 
     @cached_property
     def _packed_coefficients(self) -> tuple[Array, Array]:
-        table = read_only(np.ascontiguousarray(self._coefficients))
-        return packed(table, np.arange(len(table))), np.r_[
-            0, np.cumsum(self._class_sizes, dtype=np.int64)
-        ]
+        table = read_only(np.ascontiguousarray(self.coefficients))
+        starts = np.append(0, np.cumsum(self._class_sizes, dtype=np.int64))
+        return packed(table, np.arange(len(table))), starts
 
 
-class KernelExpansion(Terms, Expansion):
-    def __init__(self, coefficients: Array, class_sizes: Array, intercepts: Array) -> None:
-        Terms.__init__(self, coefficients, class_sizes)
-        Expansion.__init__(self, intercepts)
-        _require_whole(len(intercepts) == len(coefficients) * (len(coefficients) + 1) // 2)
-
-
-class SuppliedExpansion(KernelExpansion):
+class SuppliedExpansion(Expansion):
     """`values(X, rows)` gives the kernel between a slice of X and the support vectors."""
 
-    def __init__(self, values: Callable[[Any, slice], Array], *terms: Array) -> None:
-        super().__init__(*terms)
-        self._values = values
+    def __init__(
+        self, values: Callable[[Any, slice], Array], terms: Terms, intercepts: Array
+    ) -> None:
+        super().__init__(intercepts)
+        self._values, self._terms = values, terms
+        _require_whole(terms.shape[0] == len(intercepts))
 
     def _add_to(self, out: Array, X: Any, team: Team) -> None:
-        if count := self._coefficients.shape[1]:
+        if count := self._terms.shape[1]:
             for part in row_blocks(len(out), count, VALUES_AT_ONCE):
-                self.combine(
-                    np.require(self._values(X, part), np.float64, ["C", "A", "W"]), out[part]
-                )
+                values = np.require(self._values(X, part), np.float64, ["C", "A", "W"])
+                self._terms.combine(values, out[part])
 
 
-class NamedExpansion(KernelExpansion):
-    def __init__(self, formula: Formula, vectors: Matrix, *terms: Array) -> None:
-        super().__init__(*terms)
-        self._formula, self._vectors = formula, vectors
-        _require_whole(vectors.shape[0] == self._coefficients.shape[1] and formula.degree >= 0)
+class NamedExpansion(Expansion):
+    def __init__(self, formula: Formula, vectors: Matrix, terms: Terms, intercepts: Array) -> None:
+        super().__init__(intercepts)
+        self._centres, self._terms = Centres(formula, vectors), terms
+        _require_whole(terms.shape == (len(intercepts), vectors.shape[0]) and formula.degree >= 0)
 
     def _add_to(self, out: Array, X: Matrix, team: Team) -> None:
-        if not self._coefficients.shape[1]:
-            return
-        if X.shape[1] != self._vectors.shape[1]:  # compiled code must never see this
-            raise ValueError(f"Expected {self._vectors.shape[1]} features, got {X.shape[1]}.")
-        vectors = self._fastest_vectors
-        if sp.issparse(X) != sp.issparse(vectors):
-            for part in row_blocks(len(out), X.shape[1], VALUES_AT_ONCE):
-                self._add_to(
-                    out[part], X[part].toarray() if sp.issparse(X) else sp.csr_array(X[part]), team
-                )
-        elif sp.issparse(X) and X.shape[1] > HASHED_FROM:  # the two are renumbered together
-            left, right = as_points(self._formula, X, vectors)
-            self._add_swept(out, right.sweep_over(np.arange(right.shape[0])), left, team)
-        else:
-            self._add_swept(out, self._sweep, as_points(self._formula, X)[0], team)
+        if self._centres.count and len(self.intercepts) == 1:
+            self._centres.add_sums(X, self._padded_coefficients, out.reshape(-1), team)
+        elif self._centres.count:
+            for part, sweep, left in self._centres.sweeps(X):
+                self._add_swept(out[part], sweep, left, team)
 
     def _add_swept(self, out: Array, sweep: Sweep, left: Points, team: Team) -> None:
-        rows, count = np.arange(len(out)), self._coefficients.shape[1]
-        if len(self.intercepts) == 1:
-            add_weighted(sweep, left, rows, self._padded_coefficients, out.reshape(-1), team)
-            return
-
+        rows, count = np.arange(len(out)), self._centres.count
         block = max(_FEWEST_ROWS, VALUES_AT_ONCE // count)
 
         def work(share: slice) -> None:
@@ -167,19 +168,10 @@ class NamedExpansion(KernelExpansion):
             for top in range(share.start, share.stop, block):
                 part = slice(top, min(top + block, share.stop))
                 store_values(sweep, left, rows[part], values)
-                self.combine(values[: part.stop - top], out[part])
+                self._terms.combine(values[: part.stop - top], out[part])
 
-        team.over_rows(work, len(rows), count * (left.cycles + len(self._coefficients) / 8))
+        team.over_rows(work, len(rows), count * (left.cycles + len(self._terms.coefficients) / 8))
 
     @cached_property
     def _padded_coefficients(self) -> Array:
-        return padded_weights(self._coefficients[0], np.float64)
-
-    @cached_property
-    def _fastest_vectors(self) -> Matrix:
-        return dense_if_narrow(self._vectors)
-
-    @cached_property
-    def _sweep(self) -> Sweep:
-        points = as_points(self._formula, self._fastest_vectors)[0]
-        return points.sweep_over(np.arange(points.shape[0]))
+        return padded_weights(self._terms.coefficients[0], np.float64)

@@ -140,9 +140,9 @@ class LinearKernel(NamedKernel):
         self._width, self._columns = X.shape[1], None
         if sp.issparse(X):
             self._columns, X = used_columns(X)
-        self._centre: Array = np.zeros(X.shape[1])
+        self.centre: Array = np.zeros(X.shape[1])
         if centred:
-            X, self._centre = centred_columns(X)
+            X, self.centre = centred_columns(X)
         super().__init__(as_points(formula, X)[0], X)
         self.worth_caching, self.features = False, X.shape[1]
 
@@ -170,7 +170,7 @@ class LinearKernel(NamedKernel):
         if known:
             planes = planes if self._columns is None else planes.toarray()
             planes[list(known)] = list(known.values())
-        intercepts = intercepts - (planes * self._centre).sum(axis=1)
+        intercepts = intercepts - (planes * self.centre).sum(axis=1)
         if self._columns is not None:
             narrow = sp.csr_array(planes).sorted_indices()
             parts = narrow.data, self._columns[narrow.indices], narrow.indptr

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fastml._arrays import Array, inner
+from fastml._linear.design import Design
 from fastml._linear.losses import Loss
 from fastml._linear.objective import Account
 from fastml._native.shuffling import shuffle
@@ -17,16 +18,16 @@ _SLACK_SHARE = 0.2  # of the last epoch's largest move
 
 
 def solve_by_coordinates(
-    loss: Loss, planes: Array, strengths: Array, account: Account, seed: int
+    design: Design, loss: Loss, planes: Array, strengths: Array, account: Account, seed: int
 ) -> bool:
     """Set `planes` from the loss's duals, and improve both. Returns False if it gives up."""
     if account.max_iter < 2:
         return False
-    design, size = loss.design, len(strengths)
+    size = len(strengths)
     live, lengths = planes[:, :size], design.squared_lengths()
     bias = 1 / strengths[-1] if size > design.features else 0.0
-    live[:] = loss.combine(loss.costs * loss.duals)[:, :size] / strengths if loss.duals.any() else 0
-    everyone = np.flatnonzero(loss.costs)
+    live[:] = loss.pull()[:, :size] / strengths
+    everyone = np.flatnonzero(loss.costs[: design.rows])
     order, slack, passes, unchecked = everyone.copy(), math.inf, 0.0, 0
     random = np.random.default_rng(seed)
     while True:
@@ -36,7 +37,7 @@ def solve_by_coordinates(
             order, extra_cost=(design.row_entries + 30) * (loss.outputs - 1)
         ):
             design.team.checkpoint()
-            loss.coordinate_steps(chunk, lengths, bias, planes, slack, sums)
+            loss.coordinate_steps(design, chunk, lengths, bias, planes, slack, sums)
         passes += max(_CHEAPEST_EPOCH, len(order) / len(everyone))
         unchecked, account.iterations = unchecked + 1, math.ceil(passes)
         order, slack = order[order >= 0], _SLACK_SHARE * sums[1]

@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fastml._arrays import Array, dot
+from fastml._arrays import Array
+from fastml._linear.design import Design
+from fastml._linear.examples import Part
 from fastml._linear.least_squares import LeastSquares
+from fastml._linear.recipes import TargetFacts
 from fastml._native import descent as loop
 from fastml._native.shuffling import shuffle
 from fastml._outcome import Outcome
@@ -156,7 +159,10 @@ class Descent:
         self.theta[:] = moved
 
     def _batches(self, batch: int) -> None:
-        problem, design = self._problem, self._problem.design
+        problem, part, design = self._problem, self._problem.examples, self._problem.design
+        assert isinstance(part, Part)
+        assert isinstance(design, Design)
+        y, weights = part.targets, np.require(part.weights, None, ["C", "W"])
         shift, scales, bias = problem.coordinates
         if self._plan.shuffle:
             shuffle(self._order, int(self._random.integers(1 << 62)))
@@ -166,8 +172,8 @@ class Descent:
                 loop.plain_batch_steps(
                     design.native,
                     chunk,
-                    problem.y,
-                    problem.weights,
+                    y,
+                    weights,
                     bias,
                     self.rate,
                     design.features,
@@ -184,7 +190,7 @@ class Descent:
             chunks = [self._order[first : first + batch] for first in range(0, design.rows, batch)]
         for chunk in chunks:
             loop.batch_steps(
-                design.native, chunk, batch, problem.y, problem.weights, problem.coordinates,
+                design.native, chunk, batch, y, weights, problem.coordinates,
                 self._optimiser, self.rate, self.theta, planes, self._gradient,
             )  # fmt: skip
             if self._external is not None:
@@ -210,8 +216,7 @@ class Descent:
 
 def is_far_from_minimum(problem: LeastSquares, theta: Array, cost: float) -> bool:
     """Whether least squares would lower J by over 1%, plus 1e-4 of J for the best constant."""
-    mean = dot(problem.shares, problem.y)
-    constant_cost = dot(problem.shares, np.square(problem.y - mean)) / 2
+    constant_cost = TargetFacts.of(problem.examples).deviation ** 2 / 2
     if constant_cost <= 1e-24 * problem.cost_at_zero:
         constant_cost = problem.cost_at_zero
     allowance = 0.01 * cost + 1e-4 * constant_cost

@@ -1,12 +1,16 @@
 """The data of a linear model, [X, 1], and every pass that a solver makes over it."""
 
+import copy
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from itertools import combinations_with_replacement
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
-from fastml._arrays import Array, Matrix, aligned_empty, read_only, round_up, row_blocks
+from fastml._arrays import Array, Matrix, aligned_empty, is_uniform, read_only, round_up, row_blocks
 from fastml._native import passes
 from fastml._native.rows import SparseRows
 from fastml._native.vectors import ROW_LANES, VECTOR_BYTES
@@ -22,54 +26,138 @@ def require_squarable(sums: Array | float) -> None:
         raise ValueError("X or y has values too large to square in float64. Scale the data.")
 
 
-class Design:
-    """X is C-ordered or canonical CSR, float32 or float64, and is never copied.
+class Extent:
+    """The size of some data, wherever it lies. `entries` counts the stored values.
 
     A *plane* holds the features' weights, the intercept, and the padding that compiled loops need.
     """
 
-    def __init__(self, X: Matrix, team: Team) -> None:
-        self.X, self.team, self.sparse = X, team, sp.issparse(X)
-        self.rows, self.features = X.shape
-        self.native = (
-            SparseRows(*map(read_only, (X.data, X.indices, X.indptr)))
-            if self.sparse
-            else read_only(X)
-        )
-        self.plane_size = round_up(self.features + 2, ROW_LANES) + ROW_LANES
-        self.row_entries = X.size / self.rows
-        self.worth_threads = X.size > 200_000  # for several problems side by side
-        self.is_squat = self.rows < 10 * self.features  # few enough rows to be separable
-        self._cycles = 10 + self.row_entries * (3 if self.sparse else 1.5)
+    def __init__(self, rows: int, features: int, entries: int, team: Team) -> None:
+        self.rows, self.features, self.entries, self.team = rows, features, entries, team
+        self.plane_size = round_up(features + 2, ROW_LANES) + ROW_LANES
+        self.row_entries = entries / max(1, rows)
+        self.is_squat = rows < 10 * features  # few enough rows to be separable
+        # Several problems side by side pay between these sizes; above, they would double memory.
+        self.worth_threads = entries > 200_000 and rows < 1_000_000
+
+    def on(self, team: Team) -> Self:
+        twin = copy.copy(self)
+        twin.team = team
+        return twin
 
     def planes(self, count: int) -> Array:
         planes = aligned_empty((count, self.plane_size), np.float64)
         planes.fill(0)
         return planes
 
+    def per_row(self, dtype: DTypeLike) -> Array:
+        """Zeros, padded as the losses' loops need."""
+        return np.zeros(round_up(self.rows, ROW_LANES), dtype)
+
+
+class Passes(Extent, ABC):
+    """Rows on this machine, and the passes that Newton's method makes over them."""
+
+    def sample(self, weights: Array) -> Matrix:
+        """A few evenly spread rows of those that have weight, in float64."""
+        used: Any = range(self.rows) if is_uniform(weights) else np.flatnonzero(weights)
+        count = max(8, min(_SAMPLE_ROWS, len(used) // 8, int((1 << 18) / (1 + self.row_entries))))
+        return self._rows_at(np.array(used[:: 1 + len(used) // count], np.intp))
+
+    @abstractmethod
+    def _rows_at(self, places: Array) -> Matrix: ...
+
+    @abstractmethod
+    def take(self, rows: slice) -> "Passes": ...
+
+    @abstractmethod
+    def dots(self, plane: Array, out: Array) -> Array:
+        """out[:rows] = [X, 1] @ plane"""
+
+    @abstractmethod
+    def squared_lengths(self, shift: Array = NOTHING, scales: Array = NOTHING) -> Array:
+        """Of each row, or of (row - shift) x scales."""
+
+    @abstractmethod
+    def column_squares(self, weights: Array) -> Array:
+        """weights @ X²"""
+
+    @abstractmethod
+    def combine(self, weights: Array) -> Array:
+        """weights @ [X, 1], as a plane."""
+
+    @abstractmethod
+    def combine_residuals(
+        self, plane: Array, targets: Array, weights: Array
+    ) -> tuple[Array, float]:
+        """With e = [X, 1] @ plane - targets: (weights e) @ [X, 1] and weights @ e², in one pass."""
+
+    @abstractmethod
+    def products(
+        self, weights: Array, chosen: Array | None = None, shift: Array | None = None,
+        targets: Array = NOTHING,
+    ) -> Array:  # fmt: skip
+        """The sum of weight z z', for z = (x[chosen] - shift, 1, target if any).
+
+        `chosen` must be sorted. Only for dense rows does the shift save digits.
+        """
+
+
+class Products:
+    """The padded upper triangle in which `Passes.products` are added up."""
+
+    def __init__(self, columns: Array, shift: Array | None, with_targets: bool) -> None:
+        self._columns, self.used = columns, len(columns) + 1 + with_targets
+        self._shift = np.zeros(len(columns)) if shift is None else shift
+        self.shape = self.used + passes.OUTER_STRIP, round_up(len(columns) + 2, VECTOR_BYTES // 8)
+
+    def add_dense(
+        self, X: Matrix, start: int, stop: int, weights: Array, targets: Array, sums: Array
+    ) -> None:
+        stage = aligned_empty((2 * passes.OUTER_ROWS, self.shape[1]), np.float64)
+        stage.fill(0)
+        passes.add_dense_products(
+            X, start, stop, weights, self._columns, self._shift, targets, stage, sums
+        )
+
+    def finish(self, sums: Array) -> Array:
+        upper = np.triu(sums[: self.used, : self.used])
+        upper += np.triu(upper, 1).T
+        return upper
+
+
+class Design(Passes):
+    """X is C-ordered or canonical CSR, float32 or float64, and is never copied."""
+
+    def __init__(self, X: Matrix, team: Team) -> None:
+        super().__init__(X.shape[0], X.shape[1], X.size, team)
+        self.X, self.sparse = X, sp.issparse(X)
+        self.native = (
+            SparseRows(*map(read_only, (X.data, X.indices, X.indptr)))
+            if self.sparse
+            else read_only(X)
+        )
+        self._cycles = 10 + self.row_entries * (3 if self.sparse else 1.5)
+
     def chunks(self, order: Array, multiple: int = 1, extra_cost: float = 0) -> list[Array]:
         """Views of `order` that a serial loop gets through in a moment."""
         size = round_up(1 + int(_ENTRIES_AT_ONCE / (self.row_entries + 10 + extra_cost)), multiple)
         return [order[part] for part in row_blocks(len(order), 1, size)]
 
-    def sample(self, weights: Array) -> Matrix:
-        """A few evenly spread rows of those that have weight."""
-        used = np.flatnonzero(weights)
-        count = max(8, min(_SAMPLE_ROWS, len(used) // 8, int((1 << 18) / (1 + self.row_entries))))
-        return self.X[used[:: 1 + len(used) // count]].astype(np.float64, copy=False)
+    def _rows_at(self, places: Array) -> Matrix:
+        return self.X[places].astype(np.float64, copy=False)
 
-    def sample_mean(self, weights: Array) -> Array:
-        return np.asarray(self.sample(weights).mean(axis=0)).ravel()
+    def take(self, rows: slice) -> "Design":
+        some = self.X[rows]
+        return Design(some if self.sparse else np.ascontiguousarray(some), self.team)
 
     def dots(self, plane: Array, out: Array) -> Array:
-        """out[:rows] = [X, 1] @ plane"""
         self._each(
             lambda start, stop: passes.dots(self.native, start, stop, plane, self.features, out)
         )
         return out
 
     def squared_lengths(self, shift: Array = NOTHING, scales: Array = NOTHING) -> Array:
-        """Of each row, or of (row - shift) x scales."""
         out = np.empty(self.rows)
         self._each(
             lambda start, stop: passes.squared_lengths(self.native, start, stop, shift, scales, out)
@@ -78,8 +166,6 @@ class Design:
         return out + np.square(shift * scales).sum()
 
     def combine(self, weights: Array) -> Array:
-        """weights @ [X, 1], as a plane."""
-
         def work(start: int, stop: int, sums: Array) -> None:
             passes.add_rows(
                 self.native, start, stop, weights, self.features, np.empty(1024, np.int64), sums
@@ -90,8 +176,6 @@ class Design:
     def combine_residuals(
         self, plane: Array, targets: Array, weights: Array
     ) -> tuple[Array, float]:
-        """With e = [X, 1] @ plane - targets: (weights e) @ [X, 1] and weights @ e², in one pass."""
-
         def work(start: int, stop: int, sums: Array) -> None:
             passes.add_residual_rows(
                 self.native, start, stop, plane, self.features, targets, weights, sums
@@ -115,20 +199,15 @@ class Design:
         zeros[zeros < 1e-12 * stored] = 0  # a full column, up to rounding
         return first - zeros * shift, second + zeros * shift * shift
 
-    def products(
-        self,
-        weights: Array,
-        chosen: Array | None = None,
-        shift: Array | None = None,
-        targets: Array = NOTHING,
-    ) -> Array:
-        """The sum of weight z z', for z = (x[chosen] - shift, 1, target if any).
+    def column_squares(self, weights: Array) -> Array:
+        return self.moments(weights, np.zeros(self.features))[1]
 
-        `chosen` must be sorted. Only for dense rows does the shift save digits.
-        """
+    def products(
+        self, weights: Array, chosen: Array | None = None, shift: Array | None = None,
+        targets: Array = NOTHING,
+    ) -> Array:  # fmt: skip
         columns = np.arange(self.features) if chosen is None else chosen
-        size, used = len(columns), len(columns) + 1 + (len(targets) > 0)
-        pitch = round_up(size + 2, VECTOR_BYTES // 8)
+        size, products = len(columns), Products(columns, shift, len(targets) > 0)
         if self.sparse:
             place_of = np.full(self.features, -1, np.int32)
             place_of[columns] = np.arange(size)
@@ -140,28 +219,19 @@ class Design:
                     self.native, start, stop, weights, place_of, targets, *scratch, sums
                 )
         else:
-            offsets, cycles = (
-                np.zeros(size) if shift is None else shift,
-                self._cycles + used * used / 12,
-            )
+            cycles = self._cycles + products.used**2 / 12
 
             def work(start: int, stop: int, sums: Array) -> None:
-                stage = aligned_empty((2 * passes.OUTER_ROWS, pitch), np.float64)
-                stage.fill(0)
-                passes.add_dense_products(
-                    self.native, start, stop, weights, columns, offsets, targets, stage, sums
-                )
+                products.add_dense(self.native, start, stop, weights, targets, sums)
 
-        share = np.count_nonzero(weights[:: 1 + self.rows // 4096]) / min(self.rows, 2048)
-        sums = self.team.sum_over_rows(
-            work, self.rows, 2 + cycles * min(1, share), (used + passes.OUTER_STRIP, pitch)
+        share = np.count_nonzero(weights[:: 1 + self.rows // 4096]) / min(self.rows or 1, 2048)
+        matrix = products.finish(
+            self.team.sum_over_rows(work, self.rows, 2 + cycles * min(1, share), products.shape)
         )
-        upper = np.triu(sums[:used, :used])
-        upper += np.triu(upper, 1).T
         if self.sparse and shift is not None:
-            for side in (upper, upper.T):
+            for side in (matrix, matrix.T):
                 side[:size] -= shift[:, None] * side[size]
-        return upper
+        return matrix
 
     def row_products(self) -> Array:
         """X X', for data with few rows."""

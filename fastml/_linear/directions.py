@@ -7,7 +7,8 @@ import numpy as np
 
 from fastml._arrays import Array, inner
 from fastml._linear.cholesky import LARGEST_MATRIX, Cholesky
-from fastml._linear.losses import Loss, MarginLoss
+from fastml._linear.design import Design
+from fastml._linear.losses import MarginLoss, SmoothedLoss
 from fastml._linear.objective import Account
 from fastml._threads import Team
 
@@ -18,49 +19,44 @@ Operator = Callable[[Array], Array]
 
 
 class Directions:
-    def __init__(self, loss: Loss, strengths: Array) -> None:
-        self._loss, self._strengths, self._design = loss, strengths, loss.design
+    def __init__(self, loss: SmoothedLoss, strengths: Array) -> None:
+        self._loss, self._strengths = loss, strengths
 
     def against(self, gradient: Array, account: Account) -> Array:
-        loss, design, (outputs, size) = self._loss, self._design, gradient.shape
+        loss, design, (outputs, size) = self._loss, self._loss.design, gradient.shape
         # A free intercept has no curvature while no row is on the margin.
-        floor = 1e-9 * loss.costs.sum() / design.rows / (loss.width or 1)
+        floor = 1e-9 * loss.mass / design.rows / (loss.width or 1)
         ridge = np.where(self._strengths > 0, self._strengths, floor)
-        by_rows = isinstance(loss, MarginLoss) and design.rows <= min(LARGEST_MATRIX, size / 2)
-        if gradient.size <= LARGEST_MATRIX and not by_rows:
+        few_rows = isinstance(design, Design) and outputs == 1 and design.rows <= LARGEST_MATRIX
+        if gradient.size <= LARGEST_MATRIX and not (few_rows and design.rows <= size / 2):
             hessian = loss.hessian(size)
             hessian.flat[:: len(hessian) + 1] += np.tile(ridge, outputs)
             move = Cholesky(hessian, design.team).solve(-loss.centred(gradient).ravel())
             loss.uncentre(move := move.reshape(outputs, size))
             return move
 
-        (product, row_weights), planes = loss.hessian_operator(), design.planes(outputs)
+        planes = design.planes(outputs)
 
         def times_hessian(vector: Array) -> Array:
             planes[:, :size] = vector
-            return product(planes)[:, :size] + ridge * vector
+            return loss.hessian_times(planes)[:, :size] + ridge * vector
 
-        if outputs == 1 and design.rows <= LARGEST_MATRIX:
-            precondition = self._through_rows(row_weights[0], size)
-        else:
-            precondition = self._by_diagonal(row_weights, ridge)
+        precondition = self._through_rows(size) if few_rows else self._by_diagonal(ridge)
         direction, steps = _conjugate_gradients(times_hessian, -gradient, precondition, design.team)
         spare = account.max_iter - account.iterations - 1
         account.iterations += max(0, min(spare, steps // _STEPS_PER_ITERATION))
         return direction
 
-    def _by_diagonal(self, row_weights: Array, ridge: Array) -> Operator:
-        origin = np.zeros(self._design.features)
-        diagonal = np.array(
-            [np.append(self._design.moments(w, origin)[1], w.sum()) for w in row_weights]
-        )
+    def _by_diagonal(self, ridge: Array) -> Operator:
         # Mostly the identity, which keeps equal eigenvalues equal (Hsia, Chiang and Lin, 2018).
-        scales = ridge + 0.01 * diagonal[:, : len(ridge)]
+        scales = ridge + 0.01 * self._loss.hessian_diagonal()[:, : len(ridge)]
         return lambda residual: residual / scales
 
-    def _through_rows(self, curvatures: Array, size: int) -> Operator:
+    def _through_rows(self, size: int) -> Operator:
         """The inverse Hessian by Woodbury's identity, exact but for the intercept's penalty."""
-        design, rows = self._design, np.flatnonzero(curvatures)
+        assert isinstance(self._loss, MarginLoss)
+        design, curvatures = self._loss.design, self._loss.curvatures()
+        rows = np.flatnonzero(curvatures)
         matrix = self._row_products[np.ix_(rows, rows)] + (size > design.features)
         matrix.flat[:: len(rows) + 1] += 1 / curvatures[rows]
         factor, plane, weights = (
@@ -78,7 +74,8 @@ class Directions:
 
     @cached_property
     def _row_products(self) -> Array:
-        return self._design.row_products()
+        assert isinstance(self._loss.design, Design)
+        return self._loss.design.row_products()
 
 
 def _conjugate_gradients(

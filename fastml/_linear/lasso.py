@@ -26,8 +26,7 @@ def solve_lasso(loss: MarginLoss, planes: Array, wanted: Array, account: Account
     loss.duals[:] = 0
     length, flat, boost = 0.0, 0, 1.0
     while True:
-        loss.advance(length)
-        pulled += design.combine(loss.moves[0])[:size]
+        pulled += loss.advance(length)[0, :size]
         value, pulls = float(loss.measure()[0]), loss.centred(pulled)
         if account.record(planes, *_standing(loss, value, live, wanted, pulls)):
             return
@@ -48,7 +47,7 @@ def solve_lasso(loss: MarginLoss, planes: Array, wanted: Array, account: Account
             account.record(planes, objective, abs(promise))
             return
         loss.uncentre(direction[:, :size])
-        loss.score(direction, loss.moves)
+        loss.aim(direction)
         for length in (0.5**halvings for halvings in range(_HALVINGS)):
             trial = live + length * direction[0, :size]
             reached = loss.along(length)[0] + dot(strengths, np.abs(trial))
@@ -77,7 +76,7 @@ def _newton_move(loss: MarginLoss, plane: Array, strengths: Array, pulls: Array)
     features = _working_set(violations[: design.features], plane[: design.features])
     chosen = np.append(features, np.arange(design.features, len(plane)))
     products = design.products(
-        loss.curvatures, features, None if loss.centre is None else loss.centre[features]
+        loss.curvatures(), features, None if loss.centre is None else loss.centre[features]
     )
     hessian = np.ascontiguousarray(products[: len(chosen), : len(chosen)])
     # Damping gives a minimum to directions in which no row has a loss.

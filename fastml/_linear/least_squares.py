@@ -1,13 +1,17 @@
 """The cost J = mean(error²) / 2 as gradient descent sees it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from fastml._arrays import Array, dot
 from fastml._linear.cholesky import Cholesky
 from fastml._linear.design import NOTHING, Design, require_squarable
+from fastml._linear.examples import Examples, Part
 from fastml._native import descent
 from fastml._native.descent import Coordinates
 
@@ -27,11 +31,16 @@ class Spread:
     variances: Array
 
     @classmethod
-    def of(cls, design: Design, weights: Array) -> "Spread":
-        mass, shift = float(weights.sum()), design.sample_mean(weights)
-        first, second = design.moments(weights / mass, shift)
+    def of(cls, examples: Examples) -> "Spread":
+        return reduce(cls.joined, examples.each(cls._of_part))
+
+    @classmethod
+    def _of_part(cls, part: Part) -> "Spread":
+        assert isinstance(part.design, Design)
+        shift = part.sample_mean()
+        first, second = part.design.moments(part.weights / part.mass, shift)
         require_squarable(second)
-        return cls(mass, shift + first, np.maximum(second - first * first, 0))
+        return cls(part.mass, shift + first, np.maximum(second - first * first, 0))
 
     def joined(self, other: "Spread") -> "Spread":
         share, jump = other.mass / (self.mass + other.mass), other.means - self.means
@@ -52,30 +61,46 @@ def raw_coordinates(features: int, fit_intercept: bool) -> Coordinates:
     return Coordinates(np.zeros(features), np.ones(features), float(fit_intercept))
 
 
+def _summary(part: Part) -> tuple[float, float, bool]:
+    with np.errstate(over="ignore"):
+        squares = float(np.einsum("i,i,i->", part.shares, part.targets, part.targets))
+    return part.mass, squares, sp.issparse(part.X)
+
+
+def _products(part: Part, centre: Array) -> Array:
+    return part.design.products(part.shares, shift=centre, targets=part.targets)
+
+
+def _residual_sums(part: Part, plane: Array, with_targets: bool) -> Array:
+    """A plane of the gradient's sums, whose last place holds the mean squared error."""
+    targets = part.targets if with_targets else NOTHING
+    return part.design.combine_residuals(plane, targets, part.shares)[0]
+
+
 class LeastSquares:
     """J of `theta`: the weights in the given coordinates, then the intercept."""
 
-    def __init__(self, design: Design, y: Array, weights: Array, coordinates: Coordinates) -> None:
-        self.design, self.y, self.weights, self.coordinates = design, y, weights, coordinates
-        self.shares = weights / weights.sum()
-        self.cost_at_zero = dot(self.shares * y, y) / 2
+    def __init__(self, examples: Examples, coordinates: Coordinates) -> None:
+        self.examples, self.design, self.coordinates = examples, examples.design, coordinates
+        masses, squares, sparse = np.array(examples.each(_summary)).T
+        self._shares, self._sparse = masses / masses.sum(), sparse.any()
+        self.cost_at_zero = dot(self._shares, squares) / 2
         require_squarable(self.cost_at_zero)
-        self.quadratic: tuple[Array, Array] | None = (
-            None  # J = J(0) - pull.theta + theta.H.theta / 2
-        )
+        # H and the pull, in J = J(0) - pull.theta + theta.H.theta / 2
+        self.quadratic: tuple[Array, Array] | None = None
+
+    def _mean(self, function: Callable[..., Array], *args: Any) -> Array:
+        first, *others = self.examples.each(function, *args)
+        return np.average([first, *others], 0, self._shares) if others else first
 
     def summarise_if_narrow(self, epochs: int) -> None:
         """One pass for the Hessian and the pull, after which an epoch needs no data."""
-        design, (shift, scales, bias) = self.design, self.coordinates
-        size = design.features
-        if size > min(_NARROW, epochs / _EPOCHS_PER_FEATURE) or size * size > max(
-            4096, design.X.size
-        ):
+        size, (shift, scales, bias) = self.design.features, self.coordinates
+        widest = min(_NARROW, epochs / _EPOCHS_PER_FEATURE, max(4096, self.design.entries) ** 0.5)
+        if size > widest or (self._sparse and (np.abs(shift * scales) > _SHIFT_NEEDED).any()):
             return
-        centre = np.zeros(size) if design.sparse else design.sample_mean(self.weights)
-        if design.sparse and (np.abs(shift * scales) > _SHIFT_NEEDED).any():
-            return
-        products = design.products(self.shares, shift=centre, targets=self.y)
+        centre = np.zeros(size) if self._sparse else self.examples.sample_mean()
+        products = self._mean(_products, centre)
         require_squarable(products)
         self._centred = centre, products[:-1].copy()
         for side in (products, products.T):  # change the coordinates of the rows, then the columns
@@ -96,13 +121,17 @@ class LeastSquares:
         return np.append(scaled, bias * (plane[len(shift)] + dot(shift, weights)))
 
     def cost_and_gradient(self, theta: Array) -> tuple[float, Array]:
-        return self._pass(self.plane(theta), self.y, self.coordinates)
+        return self._pass(self.plane(theta), True, self.coordinates)
 
-    def _pass(self, plane: Array, targets: Array, coordinates: Coordinates) -> tuple[float, Array]:
-        sums, squares = self.design.combine_residuals(plane, targets, self.shares)
-        gradient = np.empty(self.design.features + 1)
+    def _pass(
+        self, plane: Array, with_targets: bool, coordinates: Coordinates
+    ) -> tuple[float, Array]:
+        sums, gradient = (
+            self._mean(_residual_sums, plane, with_targets),
+            np.empty(self.design.features + 1),
+        )
         descent.to_gradient(coordinates, sums, 1.0, gradient)
-        return squares / 2, gradient
+        return float(sums[-1]) / 2, gradient
 
     @cached_property
     def curvature(self) -> float:
@@ -112,7 +141,7 @@ class LeastSquares:
             vector /= np.abs(vector).max()
             vector /= np.sqrt(dot(vector, vector))
             if self.quadratic is None:
-                vector = self._pass(self.plane(vector), NOTHING, self.coordinates)[1]
+                vector = self._pass(self.plane(vector), False, self.coordinates)[1]
             else:
                 vector = np.einsum("ij,j->i", self.quadratic[0], vector)
             require_squarable(length := np.sqrt(dot(vector, vector)))
@@ -122,9 +151,10 @@ class LeastSquares:
 
     def batch_curvature(self, batch: int) -> float:
         """What a random batch may meet: between the whole data's curvature and one row's."""
-        shift, scales, bias = self.coordinates
-        steepest = float(((self.design.squared_lengths(shift, scales) + bias) * self.weights).max())
-        average = self.curvature * float(self.weights.mean())
+        part, (shift, scales, bias) = self.examples, self.coordinates
+        assert isinstance(part, Part)
+        steepest = float(((part.design.squared_lengths(shift, scales) + bias) * part.weights).max())
+        average = self.curvature * part.mass / part.design.rows
         return average + max(0.0, steepest - average) / min(batch, self.design.rows)
 
     def exceeds_minimum_by(self, theta: Array, amount: float) -> bool:
@@ -141,12 +171,12 @@ class LeastSquares:
             return dot(gradient, step) / 2 > amount
 
         # A few conjugate-gradient steps on standardised columns.
-        coordinates = Spread.of(self.design, self.weights).coordinates(bool(bias))
-        gradient = self._pass(plane, self.y, coordinates)[1]
+        coordinates = Spread.of(self.examples).coordinates(bool(bias))
+        gradient = self._pass(plane, True, coordinates)[1]
         direction, steepness = gradient, dot(gradient, gradient)
         for _ in range(_PROBE_STEPS):
             half_curvature, bend = self._pass(
-                self.plane(direction, coordinates), NOTHING, coordinates
+                self.plane(direction, coordinates), False, coordinates
             )
             if not half_curvature > 0:
                 break

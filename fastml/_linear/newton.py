@@ -12,9 +12,9 @@ import math
 
 import numpy as np
 
-from fastml._arrays import Array, dot, inner
+from fastml._arrays import Array, inner
 from fastml._linear.directions import Directions
-from fastml._linear.losses import Loss
+from fastml._linear.losses import SmoothedLoss
 from fastml._linear.objective import ROUNDING, Account
 
 _INNER_SHARE = 0.3  # of the duals' drift, under which the smoothed problem counts as solved
@@ -25,16 +25,18 @@ _IDLE_ROUNDS = 12
 _SEARCH_STEPS = 50
 
 
-def solve_by_newton(loss: Loss, planes: Array, strengths: Array, account: Account) -> None:
-    """Improve `planes`, starting also from the loss's duals."""
+def solve_by_newton(
+    loss: SmoothedLoss, planes: Array, strengths: Array, account: Account, tilt: float = 0.0
+) -> None:
+    """Improve `planes`, starting also from the loss's duals. The loss gains tilt x intercept."""
     size, directions = len(strengths), Directions(loss, strengths)
     live, direction = planes[:, :size], np.zeros_like(planes)
-    loss.score(planes, loss.scores)
-    pulled = loss.combine(loss.costs * loss.duals)[:, :size]
+    pulled = loss.place(planes)[:, :size]
+    pulled[0, -1] -= tilt
 
     def standing() -> tuple[Array, float, float, float]:
         (value, loss_gap), gradient = loss.measure(), strengths * live - pulled
-        objective = value + inner(live, strengths * live) / 2
+        objective = value + inner(live, strengths * live) / 2 + tilt * live[0, -1]
         return (
             gradient,
             objective,
@@ -43,19 +45,18 @@ def solve_by_newton(loss: Loss, planes: Array, strengths: Array, account: Accoun
         )
 
     def advance(length: float) -> None:
-        loss.advance(length)
-        pulled[:] += loss.combine(loss.moves)[:, :size]
+        pulled[:] += loss.advance(length)[:, :size]
 
     width = 0.0
     if not loss.smooth:
         _, objective, _, gap = standing()
         if account.record(planes, objective, gap):
             return
-        width = min(gap, objective) / loss.costs.sum()
+        width = min(gap, objective) / loss.mass
     if loss.design.is_squat:  # as gentle as coordinate descent, at first
-        lengths = dot(loss.costs[: loss.design.rows], loss.design.squared_lengths())
-        width = max(width, lengths / np.count_nonzero(loss.costs) / _WIDENING)
-    loss.smooth_at_duals(width)
+        lengths, rows = loss.lengths()
+        width = max(width, lengths / rows / _WIDENING)
+    loss.set_width(width, reanchor=True)
     advance(0.0)
 
     steps = idle = flat = 0
@@ -68,7 +69,7 @@ def solve_by_newton(loss: Loss, planes: Array, strengths: Array, account: Accoun
         decrement = -inner(gradient, move)
         flat = 0 if decrement > ROUNDING * objective else flat + 1
         if steps >= _HARD_STEPS:
-            loss.width = _WIDENING * (loss.width or 1.0)
+            loss.set_width(_WIDENING * (loss.width or 1.0), reanchor=False)
             advance(0.0)
             steps = 0
             continue
@@ -79,7 +80,8 @@ def solve_by_newton(loss: Loss, planes: Array, strengths: Array, account: Accoun
                 idle = 0 if drift < 0.99 * least_drift or (steps and not flat) else idle + 1
                 least_drift = min(least_drift, drift)
                 width = loss.width / (_NARROWING if steps <= _EASY_STEPS else 1)
-                loss.smooth_at_duals(0.0 if loss.smooth and width < _NEGLIGIBLE_WIDTH else width)
+                negligible = loss.smooth and width < _NEGLIGIBLE_WIDTH
+                loss.set_width(0.0 if negligible else width, reanchor=True)
                 advance(0.0)
                 steps = flat = 0
                 continue
@@ -87,23 +89,25 @@ def solve_by_newton(loss: Loss, planes: Array, strengths: Array, account: Accoun
             # On unscaled columns rounding swamps the gradient's length, but not this estimate.
             account.record(planes, objective, loss_gap + abs(decrement) / 2)
             return
-        loss.score(direction, loss.moves)
+        loss.aim(direction)
         rate, bend = inner(live, strengths * move), inner(move, strengths * move)
-        length = _search(loss, rate, bend, decrement, objective)
+        length = _search(loss, rate + tilt * move[0, -1], bend, decrement, objective)
         flat += 3 * (length == 0)
         planes += length * direction
         advance(length)
         steps, account.iterations = steps + 1, account.iterations + 1
 
 
-def _gradient_gap(loss: Loss, gradient: Array, strengths: Array, planes: Array) -> float:
+def _gradient_gap(loss: SmoothedLoss, gradient: Array, strengths: Array, planes: Array) -> float:
     if loss.centre is None:
         return inner(gradient, gradient / strengths) / 2
     centred = loss.centred(gradient)[:, :-1]
     return inner(centred, centred) / 2 + loss.imbalance(gradient, planes)
 
 
-def _search(loss: Loss, rate: float, bend: float, decrement: float, objective: float) -> float:
+def _search(
+    loss: SmoothedLoss, rate: float, bend: float, decrement: float, objective: float
+) -> float:
     """A length in [0, 1] near the minimum of the loss plus rate x length + bend x length² / 2."""
     ceiling: float | None = None
     low, high, length = 0.0, 1.0, 1.0

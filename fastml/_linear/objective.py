@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastml._arrays import Array
-from fastml._linear.design import Design
+from fastml._linear.design import Extent
 from fastml._outcome import Outcome
 from fastml._progress import Reporter
 
@@ -40,12 +40,12 @@ class Account:
     `gap` is the duality gap over the objective, which bounds the objective's relative error.
     """
 
-    def __init__(self, tol: float, max_iter: int, design: Design, reporter: Reporter) -> None:
+    def __init__(self, tol: float, max_iter: int, design: Extent, reporter: Reporter) -> None:
         self.tol, self.max_iter, self._reporter = tol, max_iter, reporter
         self._team = design.team
         # The weights' error goes as the root of the gap, so a tight tol is squared.
         self.aim = max(ROUNDING, tol * min(1, tol / _DEFAULT_TOL))
-        if design.X.size <= _SMALL_DATA and tol <= _DEFAULT_TOL:
+        if design.entries <= _SMALL_DATA and tol <= _DEFAULT_TOL:
             self.aim = min(self.aim, 1e-10)
         self.iterations, self.gap, self.objective = 0, math.inf, math.inf
         self.planes = np.empty(0)

@@ -93,7 +93,7 @@ class PerceptronTrainer:
 
     def run(self, team: Team, reporter: Reporter) -> Training:
         """Called again after time has run out, it goes on."""
-        design = self._design = Design(self._design.X, team)
+        design = self._design = self._design.on(team)
         schedule, validation, order, result = (
             self._schedule,
             self._validation,

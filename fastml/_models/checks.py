@@ -80,7 +80,7 @@ def _check_kernel_machine(kind: Any, state: State) -> None:
     _counts(state, "n_support_", classes, count + 1)
     _require(state["n_support_"].sum() == count, "n_support_")
     _counts(state, "support_", count, width if facts["kernel"] == "precomputed" else 2**62)
-    _floats(state, "dual_coef_", max(1, classes - 1), count)
+    _floats(state, "dual_coef_", pairs if facts.get("landmarks") else max(1, classes - 1), count)
     _floats(state, "intercept_", pairs)
     if facts["kernel"] != "precomputed":
         _floats(state, "support_vectors_", count, width)

@@ -13,7 +13,7 @@ from fastml._estimators.probabilities import class_probabilities
 from fastml._io.files import File, name_of, reading, replacing
 from fastml._io.svmlight_blocks import Dialect, joined, read_tables
 from fastml._io.svmlight_writer import spelled
-from fastml._kernels.expansions import Expansion, NamedExpansion, SuppliedExpansion
+from fastml._kernels.expansions import Expansion, NamedExpansion, PairTerms, SuppliedExpansion
 from fastml._kernels.formulas import named_formula
 from fastml._native.one_vs_one import tally
 from fastml._threads import Team
@@ -78,7 +78,7 @@ class LibsvmModel:
 
     def _expansion(self, X: Matrix, width: int) -> Expansion:
         sizes = np.array(self.header["nr_sv" if self.classifies else "total_sv"])
-        terms = self.coefficients, sizes, -np.array(self.header["rho"], float)
+        terms = PairTerms(self.coefficients, sizes), -np.array(self.header["rho"], float)
         if self.kernel_type == "precomputed":
             serials = self.vectors[:, [0]].toarray()[:, 0]
             if not ((serials >= 1) & (serials < X.shape[1]) & (serials % 1 == 0)).all():

@@ -5,7 +5,8 @@ in a range. The best u is the row's *dual*, and the model is the sum of cost x d
 Subtracting `width` (u - anchor)² / 2 smooths the kink: that is one step of an augmented Lagrangian,
 and with width = cost x |row|² it is a step of dual coordinate descent.
 
-Vectors with a number per row are padded to whole groups of ROW_LANES, with a cost of zero.
+Vectors with a number per row are padded with zeros to whole groups of ROW_LANES. Such rows have no
+loss, whatever their cost.
 """
 
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from fastml._native.vectors import (
     if_greater,
     larger,
     load,
+    load_row,
     smaller,
     store,
     total,
@@ -30,14 +32,25 @@ _AHEAD = 3
 
 
 class Margin(NamedTuple):
-    """A dual may reach `towards` on its target's side of zero, and `away` on the other."""
+    """A dual may reach `towards` on its target's side of zero, and `away` on the other.
+
+    A `cost_step` of 0 gives every row the first cost; with 1, each has its own.
+    """
 
     targets: Any
     costs: Any
+    cost_step: int
     epsilon: float
     softness: float
     towards: float
     away: float
+
+
+@inlined
+def _group(margin: Margin, k: int) -> tuple[Any, Any]:
+    """The targets and costs of the rows from k on."""
+    targets = load_row(at(margin.targets, 0), k, None)
+    return targets, load(at(margin.costs, 0), k * margin.cost_step, ROW_BYTES)
 
 
 @inlined
@@ -74,10 +87,7 @@ def measure(margin: Margin, start: int, stop: int, scores: Any, duals: Any, sums
     """Add the loss of the groups `start` to `stop`, and its excess over what the duals earn."""
     losses = gaps = filled(scores, 0.0, ROW_BYTES)
     for k in range(start * ROW_LANES, stop * ROW_LANES, ROW_LANES):
-        target, cost = (
-            load(at(margin.targets, 0), k, ROW_BYTES),
-            load(at(margin.costs, 0), k, ROW_BYTES),
-        )
+        target, cost = _group(margin, k)
         residual = target - load(at(scores, 0), k, ROW_BYTES)
         loss = _loss(margin, target, residual)
         losses = losses + cost * loss
@@ -94,10 +104,7 @@ def along(
     """Add the smoothed loss at scores + length x moves, and its two derivatives by length."""
     values = slopes = bends = filled(scores, 0.0, ROW_BYTES)
     for k in range(start * ROW_LANES, stop * ROW_LANES, ROW_LANES):
-        target, cost = (
-            load(at(margin.targets, 0), k, ROW_BYTES),
-            load(at(margin.costs, 0), k, ROW_BYTES),
-        )
+        target, cost = _group(margin, k)
         move, anchor = load(at(moves, 0), k, ROW_BYTES), load(at(anchors, 0), k, ROW_BYTES)
         residual = target - load(at(scores, 0), k, ROW_BYTES) - move * length
         dual, slope = _respond(margin, target, residual, anchor, width)
@@ -114,33 +121,38 @@ def along(
 @native
 def advance(
     margin: Margin, start: int, stop: int, anchors: Any, width: float, scores: Any, moves: Any,
-    length: float, duals: Any, curvatures: Any, bends: Any, sums: Any,
+    length: float, duals: Any, sums: Any,
 ) -> None:  # fmt: skip
-    """Move the scores, and update the duals and each row's curvature.
-
-    `moves` becomes the change in cost x dual, and `bends` the change in curvature. `sums` counts
-    the rows that have a curvature, and those whose curvature changed.
-    """
-    curved = bent = filled(scores, 0.0, ROW_BYTES)
+    """Move the scores and update the duals. `moves` becomes the change in cost x dual."""
     for k in range(start * ROW_LANES, stop * ROW_LANES, ROW_LANES):
-        target, cost = (
-            load(at(margin.targets, 0), k, ROW_BYTES),
-            load(at(margin.costs, 0), k, ROW_BYTES),
-        )
+        target, cost = _group(margin, k)
         score = load(at(scores, 0), k, ROW_BYTES) + load(at(moves, 0), k, ROW_BYTES) * length
-        dual, slope = _respond(
-            margin, target, target - score, load(at(anchors, 0), k, ROW_BYTES), width
-        )
-        bend = cost * slope - load(at(curvatures, 0), k, ROW_BYTES)
+        anchor = load(at(anchors, 0), k, ROW_BYTES)
+        dual = _respond(margin, target, target - score, anchor, width)[0]
         store(at(scores, 0), k, score)
         store(at(moves, 0), k, cost * (dual - load(at(duals, 0), k, ROW_BYTES)))
         store(at(duals, 0), k, dual)
-        store(at(curvatures, 0), k, cost * slope)
-        store(at(bends, 0), k, bend)
-        curved = curved + if_greater(cost * slope, 0.0, 1.0, 0.0)
-        bent = bent + if_greater(abs(bend), 0.0, 1.0, 0.0)
-    sums[0] += total(curved)
-    sums[1] += total(bent)
+
+
+@native
+def bend(
+    margin: Margin, start: int, stop: int, duals: Any, gain: float, last_gain: float, marks: Any,
+    changes: Any, sums: Any,
+) -> None:  # fmt: skip
+    """Write each row's change in curvature, which is cost x gain while its dual is free to move.
+
+    `marks` keeps which were. `sums` counts the rows with a curvature, and those with a change.
+    """
+    curved = bent = 0
+    own, marked, out, costs = at(duals, 0), at(marks, 0), at(changes, 0), at(margin.costs, 0)
+    for row in range(start * ROW_LANES, stop * ROW_LANES):
+        free = (own[row] != 0) & (abs(own[row]) < margin.towards)
+        change = (gain if free else 0.0) - (last_gain if marked[row] else 0.0)
+        out[row], marked[row] = change * (costs[row] if margin.cost_step else costs[0]), free
+        curved += free
+        bent += change != 0
+    sums[0] += curved
+    sums[1] += bent
 
 
 @native
@@ -158,7 +170,7 @@ def coordinate_steps(
         row, soon = order[place], order[min(place + _AHEAD, last)]
         prefetch_row(X, soon, order[min(place + 2 * _AHEAD, last)])
         prefetch(at(duals, 0), soon)
-        cost, old = margin.costs[row], filled(plane, duals[0, row], _ONE_LANE)
+        cost, old = margin.costs[row * margin.cost_step], filled(plane, duals[0, row], _ONE_LANE)
         target = filled(plane, margin.targets[row], _ONE_LANE)
         residual = target - (row_dot(X, row, plane) + intercept)
         width = max(cost * (lengths[row] + bias), 1e-200)

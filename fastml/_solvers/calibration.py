@@ -1,5 +1,7 @@
 """Probabilities: a sigmoid for each pair of classes, fitted to held-out decision values."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fastml._arrays import Array
@@ -60,6 +62,16 @@ class Calibration:
         leaders = duplicates.leaders_of(everyone)
         self._values[layout.cells(pair, everyone)] = self._values[layout.cells(pair, leaders)]
         return finished
+
+    def add_by_refits(self, pair: int, values_without: Callable[[Array], Array]) -> None:
+        """`values_without(mask)` gives the values of the pair's rows, in their own order."""
+        rows = np.sort(self._layout.rows_of(pair))
+        folds, values = self._folds[rows], np.empty(len(rows))
+        for fold in np.unique(folds).tolist():
+            held_out = folds == fold
+            trainable = len(np.unique(self._layout.labels[rows[~held_out]])) == 2
+            values[held_out] = values_without(held_out & trainable)[held_out]
+        self._values[self._layout.cells(pair, rows)] = values
 
     def sigmoids(self, weights: Array, team: Team) -> Array:
         """The slope and offset of each pair's log-odds for its first class."""

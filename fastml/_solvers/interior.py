@@ -35,6 +35,7 @@ _NEAR = 1e-2  # of tol: the mean slack at which the variables are first tried on
 _HOPELESS = 1e-24  # of tol
 _NOISE, _ROUNDING = 1e-15, 1e-13  # of the terms of a sum
 _CORRECTIONS = 30
+_ZERO_SUM = 1e-10  # of the mass; a smaller sum is what rounding has left of zero
 
 
 @dataclass
@@ -62,7 +63,7 @@ class InteriorPoint:
         self._own_caps = self._caps = np.concatenate([high[rising], -low[falling]])
         self._bias = (0.0 if fixed_mass else epsilon) - self._signs * linear[self._owners]
         mass, total = np.abs(alpha).sum(), alpha.sum()
-        sums = [total if abs(total) > mass / 2 else 0.0, mass][: 1 + fixed_mass]
+        sums = [total if abs(total) > _ZERO_SUM * mass else 0.0, mass][: 1 + fixed_mass]
         self._own_sums = self._sums = np.append(np.zeros(self._features), sums)
         reach = abs(X).max(axis=0)
         self._reach = np.append(reach.toarray() if sp.issparse(X) else reach, np.ones(len(sums)))

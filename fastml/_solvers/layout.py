@@ -81,10 +81,14 @@ class Fit:
         shape = layout.lines, len(layout.labels)
         return cls(layout, np.zeros(shape), np.zeros((len(layout.pairs), 3)))
 
-    def put(self, pair: int, rows: Array, solution: Solution, duplicates: Duplicates) -> None:
+    def put(
+        self, pair: int, rows: Array, solution: Solution, duplicates: Duplicates | None = None
+    ) -> None:
         """Record the solution for `rows`, which may stand in for their duplicates."""
         support = np.flatnonzero(solution.alpha)
-        owners, shares = duplicates.share_out(rows[support], solution.alpha[support])
+        owners, shares = rows[support], solution.alpha[support]
+        if duplicates is not None:
+            owners, shares = duplicates.share_out(owners, shares)
         self.coefficients[self.layout.cells(pair, self.layout.rows_of(pair))] = 0
         self.coefficients[self.layout.cells(pair, owners)] = shares
         self.figures[pair] = solution.intercept, solution.steps, solution.gap

@@ -12,7 +12,10 @@ class Progress(Reporter):
 
     def __call__(self, level: Level, steps: int) -> None:
         if self.due:
-            self.show(_figures(steps, level.gap, level.support_size))
+            self.running(steps, level.gap, level.support_size)
+
+    def running(self, steps: int, gap: float, support: int) -> None:
+        self.show(_figures(steps, gap, support))
 
     def finish(self, steps: int, gap: float, support: SupportsInt, outcome: Outcome) -> None:
         self.show(_figures(steps, gap, int(support)), outcome.value)

@@ -12,6 +12,7 @@ from fastml._arrays import Array
 from fastml._estimators import parameters as rules
 from fastml._estimators.fitting import Estimator
 from fastml._tables.fitted import Fitted, Quoting
+from fastml._tables.predictor import trainer_for
 from fastml._tables.reading import as_source
 from fastml._tables.sources import Source
 from fastml._tables.training import Training
@@ -125,13 +126,14 @@ class TableModel(Estimator):
         self.interval = interval
         self.verbose = verbose
 
-    def fit(self, table: Any, *, columns_of: Any = None) -> Self:
+    def fit(self, table: Any, *, columns_of: Any = None, scheduler: str | None = None) -> Self:
         """Test a model on held-out rows, then refit it on all.
 
         With `columns_of`, the table to be predicted, only columns that it also fills are used.
+        With `scheduler`, the address of a Dask cluster, the prepared rows are trained on there.
         """
-        with self._fitting():
-            training = Training(self, as_source(table), columns_of)
+        with self._fitting(), trainer_for(scheduler) as trainer:
+            training = Training(self, as_source(table), columns_of, trainer)
             self._fitted, self.report_ = training.run(), training.report
             tested = getattr(training, "tested", np.empty((2, 0)))
             self.test_actual_, self.test_predicted_ = (

@@ -1,9 +1,12 @@
 """An estimator between its encoder and the target's own units."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,24 @@ from fastml._tables.features import Encoder
 from fastml._tables.records import Records
 
 _LARGEST_LOG = 700.0
+Trainer = Callable[[Any, Matrix, Array], Any]
+
+
+def _fit_here(estimator: Any, X: Matrix, y: Array) -> Any:
+    return estimator.fit(X, y)
+
+
+@contextmanager
+def trainer_for(scheduler: str | None) -> Iterator[Trainer]:
+    if scheduler is None:
+        yield _fit_here
+        return
+    if find_spec("distributed") is None:
+        raise ImportError('A scheduler needs Dask. In a clone of fastml: pip install ".[dask]"')
+    from fastml._distributed.upload import connected, fit_on
+
+    with connected(scheduler) as client:
+        yield partial(fit_on, client)
 
 
 def calibration_rows(level: float) -> int:
@@ -63,24 +84,30 @@ class Predictor:
     @classmethod
     def train(
         cls, estimator: Any, columns: Sequence[Column], records: Records, rows: Array, y: Array,
-        log: bool,
+        log: bool, trainer: Trainer,
     ) -> "Predictor":  # fmt: skip
         """`y` is the target of all records."""
         encoder = Encoder.fit(columns, records, rows)
         return cls.train_encoded(
-            estimator, encoder, encoder.encode_all(records, rows), y[rows], log
+            estimator, encoder, encoder.encode_all(records, rows), y[rows], log, trainer
         )
 
     @classmethod
     def train_encoded(
-        cls, estimator: Any, encoder: Encoder, X: Matrix, y: Array, log: bool
+        cls,
+        estimator: Any,
+        encoder: Encoder,
+        X: Matrix,
+        y: Array,
+        log: bool,
+        trainer: Trainer = _fit_here,
     ) -> "Predictor":
         if not encoder.width:
             raise ValueError(
                 "No column varies among the training rows, so there is nothing to learn from."
             )
         scale = Scale.of(y, log) if is_regressor(estimator) else Scale()
-        return cls(encoder, estimator.fit(X, scale.inward(y)), scale)
+        return cls(encoder, trainer(estimator, X, scale.inward(y)), scale)
 
     def from_encoded(self, X: Matrix) -> Array:
         return self.scale.outward(self.estimator.predict(X))

@@ -15,7 +15,7 @@ from fastml._tables.cells import MISSING, as_number, category
 from fastml._tables.columns import DATE, NUMBER, TEXT, Column, Profile, profiles
 from fastml._tables.features import Encoder
 from fastml._tables.fitted import Fitted
-from fastml._tables.predictor import Predictor, calibration_rows
+from fastml._tables.predictor import Predictor, Trainer, calibration_rows
 from fastml._tables.reading import as_source
 from fastml._tables.records import RecordReader, Records
 from fastml._tables.sources import Source
@@ -40,7 +40,8 @@ def estimator_named(name: str) -> Any:
 class Training:
     """`options` is the `TableModel`. `report` fills as the work goes on."""
 
-    def __init__(self, options: Any, source: Source, columns_of: Any) -> None:
+    def __init__(self, options: Any, source: Source, columns_of: Any, trainer: Trainer) -> None:
+        self._trainer = trainer
         self._options, self._source, self._verbose = options, source, bool(options.verbose)
         self._markers = MISSING | {str(text).strip().lower() for text in options.missing or ()}
         self._other = None if columns_of is None else as_source(columns_of)
@@ -276,7 +277,7 @@ class Training:
 
     def _fitted(self, rows: Array, calibration: Array, log: bool) -> Fitted:
         predictor = Predictor.train(
-            clone(self._estimator), self._columns, self._records, rows, self._y, log
+            clone(self._estimator), self._columns, self._records, rows, self._y, log, self._trainer
         )
         if len(calibration):
             predictor.calibrate(self._records, calibration, self._y)

@@ -22,7 +22,7 @@ MACHINES = [SVC, SVR, NuSVC, NuSVR, OneClassSVM]
 
 @given(
     st.sampled_from(["NuSVC", "NuSVR", "OneClassSVM"]), st.sampled_from(["rbf", "poly"]),
-    st.sampled_from([0.4137, 0.6311]), st.sampled_from([70, 900]), st.booleans(), st.integers(0, 99),
+    st.sampled_from([0.413, 0.6311]), st.sampled_from([70, 900]), st.booleans(), st.integers(0, 99),
 )  # fmt: skip
 def test_nu_machines_agree_with_scikit_learn(name, kernel, nu, rows, sparse, seed):
     X, y = (

@@ -48,12 +48,9 @@ def test_parameters_and_defaults(name):
         parameters = inspect.signature(getattr(module, name)).parameters
         return {key: p.default for key, p in parameters.items() if key != "probability"}
 
-    assert defaults(fastml) == {
-        **defaults(svm),
-        "n_jobs": None,
-        "max_time": None,
-        "warm_start": False,
-    }
+    added = {"n_jobs": None, "max_time": None, "warm_start": False}
+    added |= {} if name.startswith("Nu") else {"n_landmarks": None, "random_state": None}
+    assert defaults(fastml) == defaults(svm) | added
 
 
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_matrix], ids=["dense", "sparse"])

@@ -19,6 +19,8 @@ def every_kind():
         "svc": (f.SVC(probability=True, class_weight={"a": 2}), named, words.astype(object)),
         "svc-linear-sparse": (f.SVC(kernel="linear", C=np.float64(2)), sp.csr_array(X), y),
         "svc-precomputed": (f.SVC(kernel="precomputed", C=np.inf), f.gram(X), y > 0),
+        "svc-landmarks": (f.SVC(n_landmarks=9, probability=True), X, words),
+        "svr-landmarks": (f.SVR(n_landmarks=9, kernel="linear"), sp.csr_array(X), y),
         "nusvc": (f.NuSVC(kernel="poly"), sp.csr_matrix(X), words),
         "svr": (f.SVR(kernel="laplacian"), X, y),
         "svr-without-support": (f.SVR(epsilon=9), X, y),

@@ -1,0 +1,113 @@
+"""From Dask arrays and DataFrames to validated partitions, and back to lazy predictions."""
+
+import copy
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from fastml._arrays import Array, is_dask, is_uniform
+from fastml._distributed.examples import Partitions, as_part
+from fastml._distributed.residents import Residents, Shard
+from fastml._linear.examples import Part
+from fastml._threads import Team
+
+
+def _blocks(X: Any) -> list[Any]:
+    if X.ndim != 2:
+        raise ValueError(f"Expected 2D input, but X is a Dask collection of {X.ndim} dimension(s).")
+    if hasattr(X, "columns"):
+        return list(X.to_delayed(optimize_graph=False))
+    return list((X if X.numblocks[1] == 1 else X.rechunk({1: -1})).to_delayed().ravel())
+
+
+def blank_row(X: Any) -> Any:
+    """One row of zeros with X's columns, for the checks that need no data."""
+    if hasattr(X, "columns"):
+        return type(X._meta)(0.0, [0], X.columns)
+    if X.ndim == 2 and np.isnan(X.shape[1]):
+        raise ValueError("X has an unknown number of columns. Call X.compute_chunk_sizes() first.")
+    return np.zeros((1, *X.shape[1:]))
+
+
+def _aligned(vector: Any, name: str, ends: Array) -> list[Any]:
+    """Pieces of y or the weights, for the rows between each two of `ends`."""
+    if vector is None or np.isscalar(vector):
+        return [vector] * (len(ends) - 1)
+    if hasattr(vector, "to_dask_array"):
+        vector = vector.to_dask_array(lengths=True)
+    elif not is_dask(vector):
+        vector = np.asanyarray(vector)
+    elif np.isnan(vector.shape[0]):
+        vector = vector.copy().compute_chunk_sizes()
+    if len(vector) != ends[-1]:
+        raise ValueError(
+            f"X and {name} have inconsistent numbers of samples: {ends[-1]} and {len(vector)}."
+        )
+    return [vector[start:stop] for start, stop in pairwise(ends.tolist())]
+
+
+def _count_rows(block: Any) -> int:
+    return int(block.shape[0])
+
+
+def _shard(read: Callable[..., Part], X: Any, y: Any, weights: Any) -> Shard:
+    if weights is not None and not np.any(weights):
+        return Shard()
+    part = read(X, y, weights)
+    return Shard(part.X, part.y, None if weights is None else _own(part.weights), part.classes)
+
+
+def _own(weights: Array) -> Array:
+    return weights.copy() if is_uniform(weights) else weights
+
+
+def _has_rows(shard: Shard) -> bool:
+    return bool(shard.arrays)
+
+
+def partitions(
+    X: Any, y: Any, sample_weight: Any, read: Callable[..., Part], team: Team
+) -> tuple[Partitions, int]:
+    """Those that have rows with weight, and the number of all rows. `read` validates each."""
+    X, y, sample_weight = dask.persist(X, y, sample_weight, traverse=False)  # one reading for all
+    blocks = _blocks(X)
+    lengths = np.array(dask.compute(*map(dask.delayed(_count_rows), blocks)))
+    ends = np.append(0, lengths.cumsum())
+    if not ends[-1]:
+        raise ValueError("X is empty: found 0 samples, while a minimum of 1 is required.")
+    pieces = _aligned(y, "y", ends), _aligned(sample_weight, "sample_weight", ends)
+    make, used = dask.delayed(_shard), np.flatnonzero(lengths)
+    shards = dask.persist(*(make(read, blocks[k], pieces[0][k], pieces[1][k]) for k in used))
+    kept = np.flatnonzero(dask.compute(*map(dask.delayed(_has_rows), shards)))
+    if not len(kept):
+        raise ValueError("Every sample_weight is zero; at least one must be positive.")
+    parts = Residents([shards[k] for k in kept], [(as_part, (ends[used[kept]],))])
+    return Partitions(parts, team), int(ends[-1])
+
+
+def _answer(model: Any, method: str, block: Any, nothing: Array) -> Array:
+    return getattr(model, method)(block) if block.shape[0] else nothing
+
+
+def lazily(model: Any, method: str, X: Any) -> Any:
+    """A method's answers for each partition, as a Dask array."""
+    nothing = getattr(model, method)(blank_row(X))[:0]
+    twin = copy.deepcopy(model)  # a later fit must not change these answers
+    twin.n_jobs = 1
+    twin, blocks = dask.delayed(twin, traverse=False), _blocks(X)
+    lengths = [np.nan] * len(blocks) if hasattr(X, "columns") else X.chunks[0]
+    return da.concatenate([
+        da.from_delayed(
+            dask.delayed(_answer)(twin, method, block, nothing), (length, *nothing.shape[1:]),
+            meta=nothing,
+        )
+        for block, length in zip(blocks, lengths, strict=True)
+    ])  # fmt: skip
+
+
+def computed(*values: Any) -> tuple[Any, ...]:
+    return tuple(dask.compute(*values, traverse=False))

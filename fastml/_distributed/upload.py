@@ -1,0 +1,60 @@
+"""Training on a cluster with rows that only this machine can read."""
+
+from concurrent.futures import CancelledError
+from typing import Any
+
+import dask
+import dask.array as da
+from distributed import Client
+
+from fastml._arrays import Array, Matrix, row_blocks
+
+_BLOCK_VALUES = 1 << 23
+_SECONDS_TO_CONNECT = 10
+_ATTEMPTS = 3
+
+
+def connected(address: str) -> Client:
+    try:
+        client = Client(address, timeout=_SECONDS_TO_CONNECT)
+    except (OSError, ValueError) as error:
+        raise ConnectionError(f"No Dask scheduler answers at {address}: {error}") from error
+    try:
+        _require_workers(client)
+    except ConnectionError:
+        client.close()
+        raise
+    return client
+
+
+def _require_workers(client: Client) -> None:
+    try:
+        client.wait_for_workers(1, _SECONDS_TO_CONNECT)
+    except TimeoutError as error:
+        raise ConnectionError(
+            f"The scheduler has no workers. Start one with: dask worker {client.scheduler.address}"
+        ) from error
+
+
+def fit_on(client: Client, estimator: Any, X: Matrix, y: Array) -> Any:
+    """Dask cannot make uploaded rows again, so a fit that loses some starts over."""
+    for _ in range(_ATTEMPTS):
+        _require_workers(client)
+        try:
+            return estimator.fit(*_uploaded(client, X, y))
+        except CancelledError:
+            continue
+    raise ConnectionError(f"Workers died in each of {_ATTEMPTS} attempts. See their logs.")
+
+
+def _uploaded(client: Client, X: Matrix, y: Array) -> list[Any]:
+    threads, workers = sum(client.nthreads().values()), list(client.nthreads())
+    size = int(min(_BLOCK_VALUES, X.size / threads + 1))
+    parts = row_blocks(len(y), X.size / len(y), size)
+
+    def sent(table: Matrix, place: int, rows: slice) -> Any:
+        block = table[rows].copy()
+        future = client.scatter(block, workers=[workers[place % len(workers)]], hash=False)
+        return da.from_delayed(dask.delayed(future), block.shape, block.dtype)
+
+    return [da.concatenate([sent(table, *part) for part in enumerate(parts)]) for table in (X, y)]

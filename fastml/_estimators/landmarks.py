@@ -1,0 +1,169 @@
+"""Kernel machines with `n_landmarks`: linear SVMs with a free intercept, on a Nyström map."""
+
+import math
+import warnings
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastml._arrays import Array, Matrix, stacked
+from fastml._kernels.formulas import require_finite
+from fastml._linear.examples import Examples, Part, Recipe
+from fastml._linear.machines import Result, Task, solve
+from fastml._linear.objective import Penalty
+from fastml._linear.recipes import TargetFacts, Tube, TwoSides
+from fastml._memory import affordable
+from fastml._native.tiles import Formula
+from fastml._outcome import Outcome
+from fastml._solvers.calibration import Calibration
+from fastml._solvers.nystrom import Nystrom, mapped
+from fastml._solvers.problem import Settings
+from fastml._threads import Team
+
+MOST_LANDMARKS = 8192  # their eigenvectors take about a minute, which nothing can interrupt
+_TIGHTER = 0.1  # of tol: the linear solvers' default is this much tighter than SMO's
+_MOST_STEPS = 1000
+_FOLD_TOL = 1e-2
+_ROUNDING = 1e-14  # in a score, of the sizes of its terms
+
+
+@dataclass
+class Sample:
+    """Some rows' numbers among all, their values in float64, and their classes if any."""
+
+    numbers: Array
+    vectors: Matrix
+    classes: Array
+
+
+def _count_weighted(part: Part) -> tuple[int, int]:
+    return part.first, int(np.count_nonzero(part.weights))
+
+
+def _pick(part: Part, ranks: dict[int, Array]) -> tuple[Array, Matrix, Array]:
+    rows = np.flatnonzero(part.weights)[ranks[part.first]]
+    classes = np.zeros(len(rows)) if part.classes is None else part.classes[part.y[rows]]
+    return part.first + rows, part.X[rows].astype(np.float64), classes
+
+
+def draw_landmarks(examples: Examples, wanted: int, seed: int) -> Sample:
+    """Uniformly from the rows that have weight, and alike however they are split. By class."""
+    firsts, counts = np.array(examples.each(_count_weighted)).T
+    if (wanted := min(wanted, int(counts.sum()))) > MOST_LANDMARKS:
+        raise ValueError(f"n_landmarks may be {MOST_LANDMARKS:,} at most; got {wanted:,}.")
+    ranks = np.sort(np.random.default_rng(seed).choice(counts.sum(), wanted, replace=False))
+    before = counts.cumsum() - counts
+    by_part = np.split(ranks, np.searchsorted(ranks, before[1:]))
+    picks = {
+        int(first): own - start for first, own, start in zip(firsts, by_part, before, strict=True)
+    }
+    numbers, vectors, classes = zip(*examples.each(_pick, picks), strict=True)
+    order = np.argsort(np.concatenate(classes), kind="stable")
+    return Sample(
+        np.concatenate(numbers)[order], stacked(vectors)[order], np.concatenate(classes)[order]
+    )
+
+
+class LandmarkMachines:
+    """Each of `results` is one binary problem's, with its plane among the mapped features."""
+
+    def __init__(
+        self, examples: Examples, formula: Formula, landmarks: Matrix, settings: Settings
+    ) -> None:
+        self._examples, self._settings = examples, settings
+        self._nystrom = Nystrom(formula, landmarks)
+        self._room = affordable(settings.cache_bytes) / examples.design.rows
+        self.results: dict[int, Result] = {}
+
+    def model(self) -> tuple[Array, Array]:
+        """The landmarks' coefficients and the intercept, for each problem."""
+        planes = [self.results[place].planes[0] for place in range(len(self.results))]
+        coefficients = np.array(list(map(self._nystrom.coefficients, planes)))
+        require_finite(np.isfinite(coefficients).all())
+        return coefficients, np.array([plane[-1] for plane in planes])
+
+    def classify(
+        self, names: Array, pairs: Array, costs: Array, calibration: Calibration | None
+    ) -> None:
+        """`pairs` are places among `names`, and `costs` C times each one's class weight."""
+
+        def work(pair: int, team: Team) -> bool:
+            signs = np.zeros(len(names))
+            signs[pairs[pair]] = 1, -1
+            rows = self._examples.on(team).view(
+                mapped, self._nystrom, self._room, (names, signs != 0)
+            )
+            first, second = names[pairs[pair]].tolist()
+            task = self._task(
+                f"classes {first!r} and {second!r}", TwoSides(names, signs, costs, False)
+            )
+            if last := self.results.get(pair):
+                task = replace(
+                    task, planes=last.planes, duals=last.duals, iterations=last.iterations
+                )
+            result = self.results[pair] = solve(rows, task, keep_duals=False)
+            if calibration:
+                assert isinstance(rows, Part)
+                _calibrate(calibration, pair, rows, replace(task, planes=result.planes))
+            return result.outcome is Outcome.MAX_TIME
+
+        self._examples.design.team.share_out(work, range(len(pairs)), 1)
+
+    def regress(self, C: float, epsilon: float) -> None:
+        target = TargetFacts.of(self._examples)
+        task = self._task("regression", Tube(C, target.mean, epsilon, False))
+        self._solve_one(replace(task, target_spread=target.deviation))
+        self.results[0].planes[0, -1] += target.mean
+
+    def enclose(self, nu: float) -> None:
+        """With duals that add up to one:  minimise |w|² / 2 + b + sum of cost x (top - score)+
+
+        `top`, the kernel's largest value, only shifts b so that the objective is positive.
+        """
+        assert isinstance(self._examples, Part)
+        mass, top = nu * self._examples.mass, self._nystrom.largest_value
+        task = self._task("novelty", Tube(1 / mass, -top, 0.0, False, one_sided=True))
+        rows = self._solve_one(replace(task, tilt=1.0, target_spread=top))
+        assert isinstance(rows, Part)
+        planes, padded = self.results[0].planes, rows.design.planes(1)[0]
+        planes *= mass  # LIBSVM's scale
+        padded[: planes.shape[1] - 1] = planes[0, :-1]
+        scores = rows.design.dots(padded, np.empty(rows.design.rows))
+        order = np.argsort(scores)
+        inside = min(
+            int(np.searchsorted(rows.weights[order].cumsum(), mass, "right")), len(order) - 1
+        )
+        rounding = _ROUNDING * top * np.abs(self._nystrom.coefficients(padded)).sum()
+        planes[0, -1] = rounding - scores[order[inside]]
+        if planes[0, -1] >= 0:
+            warnings.warn(
+                "The landmarks leave so many rows uncovered that rows far from all data count as "
+                "inliers. Raise n_landmarks or nu, or lower gamma.",
+                stacklevel=2,
+            )
+
+    def _solve_one(self, task: Task) -> Examples:
+        rows = self._examples.view(mapped, self._nystrom, self._room)
+        self.results[0] = solve(rows, task, keep_duals=False)
+        return rows
+
+    def _task(self, title: str, loss: Recipe) -> Task:
+        settings = self._settings
+        steps = _MOST_STEPS if settings.max_iter < 0 else settings.max_iter
+        return Task(
+            title, loss, 0.0, 0.0, 1.0, Penalty(False, math.inf), _TIGHTER * settings.tol, steps, 0,
+            settings.verbose,
+        )  # fmt: skip
+
+
+def _calibrate(calibration: Calibration, pair: int, rows: Part, task: Task) -> None:
+    """Each fold's model starts from the model of all rows."""
+    task = replace(task, tol=_FOLD_TOL, verbose=False, duals=None, iterations=0)
+
+    def values_without(held_out: Array) -> Array:
+        planes = rows.design.planes(1)
+        others = replace(rows, weights=rows.weights * ~held_out)
+        planes[:, : rows.design.features + 1] = solve(others, task, keep_duals=False).planes
+        return rows.design.dots(planes[0], np.empty(rows.design.rows))
+
+    calibration.add_by_refits(pair, values_without)

@@ -1,0 +1,127 @@
+"""A linear model's training rows with their targets, on this machine or spread over many."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastml._arrays import Array, Matrix, is_uniform
+from fastml._linear.design import Design, Extent, Passes
+from fastml._linear.losses import Loss, SmoothedLoss
+from fastml._threads import Team
+
+# The loss of a part's rows, with their costs multiplied by a factor. It travels to workers.
+Recipe = Callable[["Part", float], Loss]
+
+
+class Examples(ABC):
+    """Functions given to these methods take a `Part` first, and must be picklable."""
+
+    design: Extent
+
+    @abstractmethod
+    def each(self, function: Callable[..., Any], *args: Any) -> list[Any]:
+        """The function's result on each part, in the rows' order."""
+
+    @abstractmethod
+    def view(self, function: Callable[..., "Part"], *args: Any) -> "Examples":
+        """The parts that the function makes of these."""
+
+    @abstractmethod
+    def loss(self, recipe: Recipe, factor: float, centre: Array | None) -> SmoothedLoss: ...
+
+    @abstractmethod
+    def sample(self) -> Matrix:
+        """A few evenly spread rows of those that have weight."""
+
+    def total(self, function: Callable[..., Any], *args: Any) -> Any:
+        first, *others = self.each(function, *args)
+        return sum(others, first)
+
+    def sample_mean(self) -> Array:
+        return np.asarray(self.sample().mean(axis=0)).ravel()
+
+    def on(self, team: Team) -> "Examples":
+        """The same rows, for another team."""
+        return self
+
+
+@dataclass
+class Part(Examples):
+    """With `classes`, y holds places among them. `first` is the first row's number among all."""
+
+    design: Passes
+    y: Array
+    weights: Array
+    classes: Array | None = None
+    first: int = 0
+
+    def each(self, function: Callable[..., Any], *args: Any) -> list[Any]:
+        return [function(self, *args)]
+
+    def view(self, function: Callable[..., "Part"], *args: Any) -> "Part":
+        return function(self, *args)
+
+    def loss(self, recipe: Recipe, factor: float, centre: Array | None) -> Loss:
+        loss = recipe(self, factor)
+        loss.centre = centre
+        return loss
+
+    def sample(self) -> Matrix:
+        return self.design.sample(self.weights)
+
+    def on(self, team: Team) -> "Part":
+        return replace(self, design=self.design.on(team))
+
+    @property
+    def X(self) -> Matrix:
+        assert isinstance(self.design, Design)
+        return self.design.X
+
+    @cached_property
+    def mass(self) -> float:
+        return float(self.weights.sum())
+
+    @cached_property
+    def shares(self) -> Array:
+        """Of this part's mass."""
+        return self.weights / self.mass
+
+    @cached_property
+    def targets(self) -> Array:
+        return np.require(self.y, np.float64, ["C", "A", "W"])
+
+    def thinned(self, step: int) -> "Part":
+        """Every `step`-th of all rows, however they are split into parts."""
+        rows = slice(min(-self.first % step, self.design.rows - 1), None, step)
+        return Part(self.design.take(rows), self.y[rows], self.weights[rows], self.classes)
+
+    def by_class(self, names: Array, table: Array) -> Array:
+        """A table with an entry for each of the sorted `names`, cut down to this part's classes."""
+        assert self.classes is not None
+        return table[np.searchsorted(names, self.classes)]
+
+    def class_totals(self) -> tuple[Array | None, Array]:
+        if is_uniform(self.weights):
+            return self.classes, np.bincount(self.y) * self.weights[0]
+        return self.classes, np.bincount(self.y, self.weights)
+
+    def weight_range(self) -> tuple[float, float]:
+        """Of those above zero."""
+        weights = self.weights[:1] if is_uniform(self.weights) else self.weights
+        return weights.min(where=weights > 0, initial=np.inf), weights.max()
+
+
+def class_totals(examples: Examples) -> tuple[Array, Array]:
+    """The sorted classes, and the weight of each."""
+    classes, totals = map(np.concatenate, zip(*examples.each(Part.class_totals), strict=True))
+    names, places = np.unique(classes, return_inverse=True)
+    return names, np.bincount(places, totals)
+
+
+def weight_range(examples: Examples) -> Array:
+    lows, highs = zip(*examples.each(Part.weight_range), strict=True)
+    return np.array([min(lows), max(highs)])

@@ -1,0 +1,181 @@
+"""Dask: a real cluster of worker processes on loopback, and Dask's own threads."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone, is_classifier
+from sklearn.exceptions import ConvergenceWarning
+
+import fastml
+from bench.synthetic import checkerboard
+from fastml import SVC, SVR, GDRegressor, LinearSVC, LinearSVR
+from tests.support import DEALS, blobs, kkt_gap, scores, succeeds, text_like, wave
+
+distributed = pytest.importorskip("distributed", reason="needs the dask extra")
+import dask  # noqa: E402
+import dask.array as da  # noqa: E402
+import dask.dataframe as dd  # noqa: E402
+
+from fastml._distributed.residents import Residents  # noqa: E402
+
+CHUNKS = 150, 0, 1, 249, 200  # with rows sorted by class, the first holds one class
+MODELS = [
+    LinearSVC(), LinearSVC(loss="hinge", class_weight="balanced", penalize_intercept=False),
+    LinearSVC(multi_class="crammer_singer"), LinearSVR(epsilon=0.1),
+    LinearSVR(loss="squared_epsilon_insensitive", fit_intercept=False),
+    GDRegressor(standardize=True), GDRegressor(optimizer="momentum", max_iter=30, tol=None),
+    SVC(tol=1e-6, class_weight={0: 2}), SVC(kernel="linear", tol=1e-6), SVR(tol=1e-6),
+    SVR(kernel="poly", degree=2, coef0=1, tol=1e-6), SVC(kernel="laplacian", tol=1e-6),
+    SVC(n_landmarks=25, tol=1e-7), SVR(n_landmarks=25, tol=1e-7),
+]  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    with distributed.LocalCluster(host="127.0.0.1", **options) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with distributed.Client(cluster) as client:
+        client.wait_for_workers(2, 60)
+        yield client
+
+
+def problem(model):
+    X, y = blobs(600, 3) if is_classifier(model) else wave(600)
+    weights = np.random.default_rng(0).integers(0, 3, 600).astype(float)
+    return X[np.argsort(y)], np.sort(y), weights
+
+
+def assert_same_model(model, X, y, weights=None, *, spread):
+    expected = scores(clone(model).fit(X, y, weights), X)
+    assert_allclose(scores(clone(model).fit(*spread), X), expected, atol=2e-4)
+
+
+@pytest.mark.filterwarnings("ignore:Gradient descent stopped")
+@pytest.mark.parametrize("model", MODELS, ids=repr)
+def test_the_model_is_that_of_one_machine(model):
+    X, y, weights = problem(model)
+    spread = da.from_array(X, (CHUNKS, 3)), da.from_array(y, 170), weights
+    assert_same_model(model, X, y, weights, spread=spread)
+
+
+@pytest.mark.parametrize("model", [MODELS[k] for k in (1, 5, 7, 13)], ids=repr)
+def test_a_worker_may_die_in_mid_fit(model, client, monkeypatch):
+    X, y, _ = problem(model)
+    calls, send = [], Residents._send
+
+    def send_after_a_death(self, message, places):
+        calls.append(message)
+        if len(calls) == (4 if isinstance(model, GDRegressor) else 11):
+            holder = next(iter(client.who_has(self._shards[0]).values()))[0]
+            distributed.Client.run(client, kill_me_soon, workers=[holder])
+            while holder in client.nthreads():
+                pass
+            calls.append("killed")
+        return send(self, message, places)
+
+    def kill_me_soon():
+        import os
+        import threading
+
+        threading.Timer(0.05, os._exit, [1]).start()
+
+    monkeypatch.setattr(Residents, "_send", send_after_a_death)
+    assert_same_model(model, X, y, spread=(da.from_array(X, (CHUNKS, 4)), da.from_array(y, 300)))
+    assert "killed" in calls[:-1]
+
+
+def test_only_working_sets_travel(client, monkeypatch):
+    (X, y), sizes, send = checkerboard(60_000), [], Residents._send
+    X = np.hstack([X, np.zeros((len(X), 30))])
+    monkeypatch.setattr(
+        Residents, "_send", lambda *args: sizes.append(answers := send(*args)) or answers
+    )
+    model = SVC(C=10, gamma=8).fit(da.from_array(X, (15_000, -1)), y)
+    assert len(pickle.dumps(sizes)) < X.nbytes / 2
+    assert kkt_gap(model, X[:, :2], y) <= 1e-3
+    assert_array_equal(model.support_vectors_, X[model.support_])
+    sizes.clear()
+    LinearSVC().fit(da.from_array(X, (15_000, -1)), y)
+    assert len(pickle.dumps(sizes)) < X.nbytes / 20
+
+
+def test_data_frames_in_and_lazy_answers_out(client):
+    X, y = blobs(300, 3)
+    frame = pd.DataFrame(X, columns=list("abcd")).assign(kind=np.array(["x", "y", "z"])[y])
+    table = dd.from_pandas(frame, npartitions=6).query("index < 100 or index >= 150")
+    frame, names = table.compute(), list("abcd")
+    model = SVC(tol=1e-6).fit(table[names], table["kind"])
+    twin = clone(model).fit(frame[names], frame["kind"])
+    assert model.feature_names_in_.tolist() == names
+    answers = model.predict(table[names])
+    assert isinstance(answers, da.Array)
+    assert model.score(table[names], table["kind"]) == twin.score(frame[names], frame["kind"])
+    model.fit(frame[names], frame["kind"] == "x")
+    assert_array_equal(answers.compute(), twin.predict(frame[names]))
+    with pytest.raises(ValueError, match="feature names"):
+        model.predict(table[names[::-1]])
+
+
+@pytest.mark.parametrize(
+    "model", [LinearSVC(tol=1e-6), SVC(tol=1e-6), SVC(kernel="linear", tol=1e-6)]
+)
+def test_wide_sparse_partitions(model):
+    X, y = text_like(500, 3000, 20)
+    blocks = [sp.csr_matrix(X[top : top + 250]) for top in (0, 250)]
+    spread = da.concatenate([da.from_delayed(dask.delayed(b), b.shape, float) for b in blocks])
+    assert_same_model(model, X, y, spread=(spread, y))
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        (SVC(probability=True), "probability"), (SVC(C=np.inf), "C=inf"),
+        (SVC(kernel="precomputed"), "kernel"), (SVR(kernel=fastml.gram), "kernel"),
+        (SVR(warm_start=True), "warm_start"), (LinearSVC("l1"), "penalty"),
+        (GDRegressor(batch_size=5), "batch_size"), (fastml.NuSVC(), "NuSVC"),
+        (fastml.OneClassSVM(n_landmarks=5), "OneClassSVM"), (fastml.SVRCV(), "SVR"),
+        (fastml.Perceptron(), "Perceptron"), (fastml.NuSVR(kernel=fastml.gram), "NuSVR"),
+    ],
+)  # fmt: skip
+def test_what_cannot_be_distributed_is_refused_without_reading_it(model, name):
+    X = da.from_delayed(dask.delayed(pytest.fail)("the data was read"), (9, 9), float)
+    with pytest.raises(ValueError, match=f"{name}.*compute"):
+        model.fit(X, np.arange(9) % 2)
+
+
+@pytest.mark.parametrize("Model", [LinearSVC, SVC])
+def test_bad_partitions_get_the_usual_errors(Model):
+    X, y = blobs(90)
+    for arguments, message in [
+        ((np.where(X > 2, np.nan, X), y), "NaN"), ((X, y[1:]), "inconsistent"),
+        ((X, 0 * y), "1 class"),
+        ((X, y, 0.0 * y), "zero"), ((X, y, y - 0.5), "negative"), ((X[:0], y[:0]), "empty"),
+        ((X, None), "requires y"), ((X[:, 0], y), "2D"),
+    ]:  # fmt: skip
+        with pytest.raises(ValueError, match=message):
+            Model().fit(da.from_array(arguments[0], 30), *arguments[1:])
+
+
+def test_exact_fits_on_partitions_always_end():
+    X, y = blobs(300, gap=1)
+    for options, message in [
+        ({"max_iter": 50}, "max_iter=50"), ({"max_time": 1e-9}, "max_time"),
+        ({"tol": 1e-30}, "stalled"),
+    ]:  # fmt: skip
+        with pytest.warns(ConvergenceWarning, match=message):
+            assert SVC(**options).fit(da.from_array(X, (100, -1)), y).score(X, y) > 0.55
+
+
+def test_the_command_trains_on_a_cluster(cluster):
+    words = "fit", DEALS, "--target", "price", "--drop", "cost", "--tol", "1e-6", "--json"
+    here, there = succeeds(*words), succeeds(*words, "--scheduler", cluster.scheduler_address)
+    assert there["test"] == pytest.approx(here["test"], rel=1e-4)
