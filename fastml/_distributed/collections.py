@@ -11,6 +11,7 @@ import numpy as np
 
 from fastml._arrays import Array, is_dask, is_uniform
 from fastml._distributed.examples import Partitions, as_part
+from fastml._distributed.pinning import Shards
 from fastml._distributed.residents import Residents, Shard
 from fastml._linear.examples import Part
 from fastml._threads import Team
@@ -85,7 +86,7 @@ def partitions(
     kept = np.flatnonzero(dask.compute(*map(dask.delayed(_has_rows), shards)))
     if not len(kept):
         raise ValueError("Every sample_weight is zero; at least one must be positive.")
-    parts = Residents([shards[k] for k in kept], [(as_part, (ends[used[kept]],))])
+    parts = Residents(Shards([shards[k] for k in kept]), [(as_part, (ends[used[kept]],))])
     return Partitions(parts, team), int(ends[-1])
 
 

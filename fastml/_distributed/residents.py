@@ -11,8 +11,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import dask
 from dask.sizeof import sizeof
+
+from fastml._distributed.pinning import Shards
 
 Step = tuple[Callable[..., Any], tuple[Any, ...]]  # called with the object, then the arguments
 
@@ -27,7 +28,7 @@ class Shard:
     def __reduce__(self) -> Any:
         return Shard, self.arrays
 
-    def __sizeof__(self) -> int:  # the scheduler brings tasks to what is heavy
+    def __sizeof__(self) -> int:  # so that workers account for the rows
         return int(sum(map(sizeof, self.arrays)))
 
 
@@ -65,10 +66,10 @@ class _Message:
 
 
 class Residents:
-    """One object on each of the persisted `shards`. The first maker gets (arrays, place)."""
+    """One object on each shard. The first maker gets (arrays, place)."""
 
     def __init__(
-        self, shards: Sequence[Any], makers: Sequence[Step], family: Any | None = None
+        self, shards: Shards, makers: Sequence[Step], family: Any | None = None
     ) -> None:
         self._shards, self._makers, self._key = shards, makers, uuid.uuid4().hex
         self._family = weakref.WeakSet() if family is None else family
@@ -110,6 +111,4 @@ class Residents:
         return answers
 
     def _send(self, message: _Message, places: Sequence[int]) -> list[Any]:
-        answer = dask.delayed(message.answer, name=f"fastml-{uuid.uuid4().hex}", traverse=False)
-        tasks = [answer(self._shards[place], place) for place in places]
-        return list(dask.compute(*tasks, optimize_graph=False))
+        return self._shards.run(message.answer, places)

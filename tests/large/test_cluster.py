@@ -75,10 +75,10 @@ def test_a_worker_may_die_in_mid_fit(model, client, monkeypatch):
     def send_after_a_death(self, message, places):
         calls.append(message)
         if len(calls) == (4 if isinstance(model, GDRegressor) else 11):
-            holder = next(iter(client.who_has(self._shards[0]).values()))[0]
-            distributed.Client.run(client, kill_me_soon, workers=[holder])
-            while holder in client.nthreads():
-                pass
+            holder = self._shards._homes[0]
+            client.run(kill_me_soon, workers=[holder])
+            while holder in client.nthreads() and isinstance(model, GDRegressor):
+                pass  # its few steps would otherwise outrun the timer
             calls.append("killed")
         return send(self, message, places)
 
@@ -86,7 +86,7 @@ def test_a_worker_may_die_in_mid_fit(model, client, monkeypatch):
         import os
         import threading
 
-        threading.Timer(0.05, os._exit, [1]).start()
+        threading.Timer(0.03, os._exit, [1]).start()
 
     monkeypatch.setattr(Residents, "_send", send_after_a_death)
     assert_same_model(model, X, y, spread=(da.from_array(X, (CHUNKS, 4)), da.from_array(y, 300)))

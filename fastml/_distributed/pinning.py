@@ -1,0 +1,73 @@
+"""Running one task for each shard, on the worker that holds it.
+
+Left alone, Dask lets idle workers steal such tasks, which would copy the rows and lose the state
+beside them. A task that is pinned to a dead worker waits for ever, so deaths are watched for.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
+
+import dask
+from distributed import futures_of
+
+_SECONDS_BETWEEN_LOOKS = 0.5
+_MOST_DEATHS = 3  # under one task; after that, it is taken to be their cause
+_NOWHERE = "nowhere"  # the home of a shard that Dask is making again
+
+
+class Shards:
+    """`persisted` are delayed objects: on a cluster if there is a client, and otherwise here."""
+
+    def __init__(self, persisted: Sequence[Any]) -> None:
+        self._persisted = persisted
+        self._futures = [future for shard in persisted for future in futures_of(shard)]
+        self._homes = [_NOWHERE] * len(persisted)
+        if self._futures:
+            self._client = self._futures[0].client
+            self._rehome()
+
+    def __len__(self) -> int:
+        return len(self._persisted)
+
+    def run(self, function: Callable[[Any, int], Any], places: Sequence[int]) -> list[Any]:
+        """function(shard, place) for each place."""
+        if not self._futures:
+            task = dask.delayed(function, traverse=False)
+            return list(dask.compute(*(task(self._persisted[place], place) for place in places)))
+        tasks: dict[int, Any] = {}
+        deaths: Counter[int] = Counter()
+        with ThreadPoolExecutor(1, thread_name_prefix="fastml") as waiter:
+            try:
+                while True:
+                    for place in set(places) - tasks.keys():
+                        tasks[place] = self._client.submit(
+                            function, self._futures[place], place, workers=[self._homes[place]],
+                            pure=False,
+                        )  # fmt: skip
+                    answers, moved = waiter.submit(self._client.gather, dict(tasks)), set()
+                    while not moved and not wait([answers], _SECONDS_BETWEEN_LOOKS).done:
+                        moved = self._rehome() & tasks.keys()
+                    if not moved:
+                        return [answers.result()[place] for place in places]
+                    deaths.update(moved)
+                    if max(deaths.values()) > _MOST_DEATHS:
+                        raise MemoryError(
+                            "One partition has killed every worker that took it. They probably "
+                            "lack memory: use smaller partitions or a smaller cache_size."
+                        )
+                    self._client.cancel([tasks.pop(place) for place in moved])
+            except BaseException:
+                self._client.cancel(list(tasks.values()))  # ends the waiter
+                raise
+
+    def _rehome(self) -> set[int]:
+        """Find the shards whose workers have gone. Returns their places."""
+        living, holders = self._client.nthreads(), self._client.who_has(self._futures)
+        moved = set()
+        for place, future in enumerate(self._futures):
+            if self._homes[place] not in living and holders.get(future.key):
+                self._homes[place] = holders[future.key][0]
+                moved.add(place)
+        return moved
