@@ -110,7 +110,9 @@ class _Slice:
             block = X[self._rows[part]] if centre is None else X[self._rows[part]] - centre
             centres.add_sums(block, weights, self._table[GRADIENT, part], self._part.design.team)
 
-    def offer(self, held: Array, level: float | None, quota: int) -> tuple[float, float, Array, Array, Rows]:
+    def offer(
+        self, held: Array, level: float | None, quota: int
+    ) -> tuple[float, float, Array, Array, Rows]:
         """The best gain, the least loss, which held rows are here, their gradients, new rows.
 
         New rows are the worst of those that would move at an intercept of `level`.
@@ -134,7 +136,7 @@ def _least(keys: Array, limit: float, count: int) -> Array:
     places = np.flatnonzero(keys < limit)
     if len(places) > count:
         return places[np.argpartition(keys[places], count)[:count]]
-    return places if len(places) or not (keys < np.inf).any() else keys.argmin(keepdims=True)
+    return places if len(places) or not (keys < np.inf).any() else keys.argmin(0, keepdims=True)
 
 
 class SpreadSolver:
@@ -205,7 +207,9 @@ class SpreadSolver:
         moved = np.flatnonzero(alpha != before)
         moves, bends = (alpha - before)[moved], np.zeros(len(rows))
         kernel.add_product(rows, moved, moves, bends, team)
-        gain = dot(moves, (gradient - bends / 2)[moved]) - epsilon * (abs(alpha) - abs(before)).sum()
+        gain = (
+            dot(moves, (gradient - bends / 2)[moved]) - epsilon * (abs(alpha) - abs(before)).sum()
+        )
         self._objective += gain
         error = _EPS * kernel.error_scale(rows).max() * math.sqrt(dot(moves, moves))
         self._doubt = math.hypot(self._doubt, error)

@@ -46,7 +46,8 @@ class Shards:
                             function, self._futures[place], place, workers=[self._homes[place]],
                             pure=False,
                         )  # fmt: skip
-                    answers, moved = waiter.submit(self._client.gather, dict(tasks)), set()
+                    answers = waiter.submit(self._client.gather, dict(tasks))
+                    moved: set[int] = set()
                     while not moved and not wait([answers], _SECONDS_BETWEEN_LOOKS).done:
                         moved = self._rehome() & tasks.keys()
                     if not moved:

@@ -68,9 +68,7 @@ class _Message:
 class Residents:
     """One object on each shard. The first maker gets (arrays, place)."""
 
-    def __init__(
-        self, shards: Shards, makers: Sequence[Step], family: Any | None = None
-    ) -> None:
+    def __init__(self, shards: Shards, makers: Sequence[Step], family: Any | None = None) -> None:
         self._shards, self._makers, self._key = shards, makers, uuid.uuid4().hex
         self._family = weakref.WeakSet() if family is None else family
         self._family.add(self)

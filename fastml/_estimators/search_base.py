@@ -19,6 +19,7 @@ from fastml._estimators import parameters as rules
 from fastml._estimators.fitting import Estimator
 from fastml._estimators.grids import Axis, default_gammas, grid_of, results_table, warn_of_edges
 from fastml._estimators.kernel_choice import count_rows, resolve_gamma
+from fastml._estimators.labels import encode_labels
 from fastml._estimators.trials import FIT_TIME, Fold, Trials
 from fastml._estimators.validation import as_weights, refuse_dask
 from fastml._kernels.formulas import NAMES, named_formula
@@ -121,7 +122,13 @@ class Search(Estimator, metaclass=ABCMeta):
         X = template._choice.read(template, given, fitting=True)
         y = template._read_targets(y, count_rows(X))
         weights = as_weights(sample_weight, len(y))
-        folds = self._folds(self._splits(X, y, groups, weights), y, weights)
+        splits = self._splits(X, y, groups, weights)
+        if is_classifier(self) and self.kernel in NAMES:  # a pair's rows then lie side by side
+            order = np.argsort(encode_labels(y)[1], kind="stable")
+            X, y, weights, places = X[order], y[order], weights[order], np.argsort(order)
+            given = given.iloc[order] if hasattr(given, "iloc") else X
+            splits = [(places[train], places[test]) for train, test in splits]
+        folds = self._folds(splits, y, weights)
         axes, room = self._axes(y, weights), affordable(template._settings().cache_bytes)
 
         if self.kernel in NAMES and self.kernel != "linear":
@@ -146,6 +153,9 @@ class Search(Estimator, metaclass=ABCMeta):
         self.scorer_, self.n_splits_ = check_scoring(template, self.scoring), len(folds)
 
         def score(model: Any, rows: Any, test: Array) -> float:
+            if is_classifier(self) and self.scoring in (None, "accuracy"):
+                # The scorer's checks would take as long as a small fit.
+                return float(np.average(model.predict(rows) == y[test], weights=weights[test]))
             weighted = {} if sample_weight is None else {"sample_weight": weights[test]}
             return float(self.scorer_(model, rows, y[test], **weighted))
 

@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._arrays import Array, row_blocks
+from fastml._arrays import Array
 from fastml._estimators.base import KernelMachine
 from fastml._estimators.kernel_choice import take_rows
 from fastml._estimators.validation import weighted_bounds
-from fastml._kernels.expansions import PairTerms, Remembered
-from fastml._kernels.matrix import VALUES_AT_ONCE, KernelMatrix
+from fastml._kernels.expansions import Remembered
+from fastml._kernels.matrix import KernelMatrix
 from fastml._kernels.named import LinearKernel
 from fastml._outcome import Outcome
 from fastml._progress import Reporter
 from fastml._solvers.layout import GAP, Fit, Layout
-from fastml._solvers.paths import Paths, batches_well
+from fastml._solvers.paths import Paths, batches_well, held_out_sums
 from fastml._threads import Team
 
 SCORE, FIT_TIME, SCORE_TIME = range(3)
@@ -138,7 +138,7 @@ class Trials:
             shown = test
         places, scores = np.zeros(len(fold.costs), np.intp), []
         places[fold.train] = np.arange(len(fold.train))
-        sums = self._test_sums(fold, kernel, fits, team)
+        sums = self._test_sums(fold, kernel, np.array([fit.coefficients for fit in fits]), team)
         for step, (C, fit) in enumerate(zip(self._Cs.tolist(), fits, strict=True)):
             team.checkpoint()
             model: Any = copy.copy(self.template)
@@ -157,25 +157,13 @@ class Trials:
         return scores
 
     def _test_sums(
-        self, fold: Fold, kernel: KernelMatrix, fits: list[Fit], team: Team
+        self, fold: Fold, kernel: KernelMatrix, tables: Array, team: Team
     ) -> Array | None:
         """The test rows' decisions without intercepts, for all fits from the same kernel values."""
-        layout, shape = fold.layout, (len(fits), len(fold.test), len(fold.layout.pairs))
+        layout, shape = fold.layout, (len(tables), len(fold.test), len(fold.layout.pairs))
         if isinstance(kernel, LinearKernel) or 16 * math.prod(shape) > self._settings.cache_bytes:
             return None
-        used = np.logical_or.reduce([fit.coefficients.any(axis=0) for fit in fits])
-        support, sums = layout.order[used[layout.order]], np.zeros(shape)
-        sizes = np.bincount(layout.labels[support], minlength=layout.classes)
-        expansions = [PairTerms(fit.coefficients.take(support, axis=1), sizes) for fit in fits]
-        for part in (
-            row_blocks(len(fold.test), len(support), VALUES_AT_ONCE) if len(support) else ()
-        ):
-            team.checkpoint()
-            values = np.empty((part.stop - part.start, len(support)))
-            kernel.fill(fold.test[part], support, values, team)
-            for expansion, out in zip(expansions, sums, strict=True):
-                expansion.combine(values, out[part])
-        return sums
+        return held_out_sums(kernel, layout, tables, fold.test, team)
 
     def _progress(self) -> str:
         done = ~np.isnan(self._results[FIT_TIME])

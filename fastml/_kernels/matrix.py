@@ -53,9 +53,10 @@ class KernelMatrix(ABC):
         return None
 
     def empty_block(self, rows: int, columns: int) -> Array:
-        return aligned_empty(
-            (rows, round_up(columns, VECTOR_BYTES // self.dtype.itemsize)), self.dtype
-        )
+        pitch = round_up(columns, VECTOR_BYTES // self.dtype.itemsize)
+        out = aligned_empty((rows, pitch), self.dtype)
+        out[:, columns:] = 0
+        return out
 
     def block(self, rows: Array, columns: Array, team: Team) -> Array:
         """K[rows, columns], each row padded to whole vectors."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from fastml._outcome import Outcome
 from fastml._progress import Reporter
 from fastml._threads import Team
 
+_WORTH_A_THREAD = 30_000  # rows
 _EXACT_NORMS_UP_TO = 2048  # sparse features; wider, a pass over all weights per mistake is too dear
 
 
@@ -68,6 +70,7 @@ class PerceptronTrainer:
         self._order = (
             np.arange(design.rows) if validation is None else np.flatnonzero(~validation.held_out)
         )
+        self._next_order: Any = None
         self._best, self._idle = math.inf, 0
         self._random, features = np.random.default_rng(seed), design.features
         self._rule = loop.Rule(
@@ -94,21 +97,17 @@ class PerceptronTrainer:
     def run(self, team: Team, reporter: Reporter) -> Training:
         """Called again after time has run out, it goes on."""
         design = self._design = self._design.on(team)
-        schedule, validation, order, result = (
-            self._schedule,
-            self._validation,
-            self._order,
-            self._result,
-        )
+        schedule, validation, result = self._schedule, self._validation, self._result
+        rows = len(self._order)
         result.outcome = Outcome.MAX_ITER
         # Once nothing is misclassified, only a penalty or the average can still change the model.
         may_settle = not (schedule.l1 or schedule.l2 or schedule.average)
         while len(result.costs) < schedule.max_iter and result.outcome is Outcome.MAX_ITER:
-            loss, penalty, mistakes = self._epoch(order)
-            result.costs.append(loss / len(order))
+            loss, penalty, mistakes = self._epoch()
+            result.costs.append(loss / rows)
             result.mistakes.append(mistakes)
             objective = (
-                (loss + penalty) / len(order) if validation is None else -self._accuracy(validation)
+                (loss + penalty) / rows if validation is None else -self._accuracy(validation)
             )
             if schedule.tol is not None:
                 self._idle = self._idle + 1 if objective > self._best - schedule.tol else 0
@@ -126,10 +125,11 @@ class PerceptronTrainer:
         result.steps = float(self._state.numbers[loop.STEPS])
         return result
 
-    def _epoch(self, order: Array) -> tuple[float, float, int]:
+    def _epoch(self) -> tuple[float, float, int]:
         numbers = self._state.numbers
         numbers[[loop.LOSS, loop.PENALTY, loop.MISTAKES]] = 0
         if self._schedule.random_mistake:
+            order = self._order
             # The first mistake among independent draws is a uniform choice among all mistakes.
             self._visit(self._random.choice(order, len(order)))
             if numbers[loop.MISTAKES] == 0:
@@ -138,15 +138,33 @@ class PerceptronTrainer:
                 )
                 if len(missed := order[wrong[order]]):
                     self._visit(self._random.choice(missed, 1))
+        elif self._schedule.shuffle:
+            self._visit_shuffled()
         else:
-            if self._schedule.shuffle:
-                shuffle(order, int(self._random.integers(1 << 62)))
-            self._visit(order)
+            self._visit(self._order)
         if not np.isfinite(numbers).all():
             raise ValueError(
                 "The perceptron's weights overflowed float64. Scale the data, or lower eta0."
             )
         return float(numbers[loop.LOSS]), float(numbers[loop.PENALTY]), int(numbers[loop.MISTAKES])
+
+    def _visit_shuffled(self) -> None:
+        """A second thread, if it pays, prepares the next epoch's order meanwhile."""
+
+        def prepare() -> None:
+            self._next_order = self._order.copy()
+            shuffle(self._next_order, int(self._random.integers(1 << 62)))
+
+        if self._next_order is None:
+            prepare()
+        self._order, self._next_order = self._next_order, None
+        jobs = [lambda: self._visit(self._order)]
+        if (
+            len(self._result.costs) + 1 < self._schedule.max_iter
+            and len(self._order) > _WORTH_A_THREAD
+        ):
+            jobs.append(prepare)
+        self._design.team.each(lambda job: job(), jobs)
 
     def _visit(self, order: Array) -> None:
         design, train = self._design, loop.train_with_l1 if self._rule.cut else loop.train

@@ -1,5 +1,6 @@
 """Many small problems in one call; in Python, each would cost more than it takes."""
 
+from math import inf
 from typing import Any, NamedTuple
 
 from fastml._native.jit import helper, native
@@ -8,10 +9,12 @@ from fastml._native.restart import rebalance, rescale
 from fastml._native.selection import intercept, survey
 from fastml._native.smo import optimise
 from fastml._native.variables import Variables
-from fastml._native.vectors import VECTOR_BYTES
+from fastml._native.vectors import VECTOR_BYTES, filled, larger, largest, load, store
 
-VECTORS = 8  # that `Space.vectors` holds
-_ROUNDING = 1e-15  # in the gradient, per unit of mass and of the kernel's diagonal
+VECTORS = 10  # that `Space.vectors` holds
+# In the gap, per unit of mass and of the largest kernel value.
+_ROUNDING_32, _ROUNDING_64, _TINY = 2.0**-23, 1e-15, 1e-30
+_TRIES = 3
 
 
 class Family(NamedTuple):
@@ -34,7 +37,10 @@ class Family(NamedTuple):
 
 
 class Space(NamedTuple):
-    """One thread's scratch. `places` has five rows, the last counting 0, 1, 2, ..."""
+    """One thread's scratch. `places` has five rows, the last counting 0, 1, 2, ...
+
+    `block` and `work` may be float32. The gap then allows for the worst that rounding can do.
+    """
 
     block: Any
     work: Any
@@ -43,33 +49,58 @@ class Space(NamedTuple):
 
 
 @helper
-def _state(family: Family, pair: int, fold: int, shared: bool, space: Space) -> int:
-    """Write out one problem's variables, and where each lies. Returns their number."""
-    size = passed = 0
+def _load(matrix: Any, shared: bool, family: Family, pair: int, space: Space) -> tuple[int, float]:
+    """List where the pair's variables lie, and copy their block. Returns its size and top."""
+    size, own, width = 0, at(space.places, 0), lanes(space.block, VECTOR_BYTES)
     for side in range(2):
         first, count = family.spans[pair, side, 0], family.spans[pair, side, 1]
-        line, sign = family.spans[pair, side, 2], 1.0 - 2 * side
         for place in range(first, first + count):
-            row = family.order[place]
-            bound = family.bounds[fold, row] * family.scales[pair, 0]
-            if bound > 0 or family.held_out.size:
-                low, high, linear = min(sign * bound, 0.0), max(sign * bound, 0.0), sign
-                if len(family.targets):
-                    low, linear = -bound, family.targets[row]
-                space.vectors[0, size] = family.coefficients[fold, 0, line, row]
-                space.vectors[1, size] = space.vectors[4, size] = linear
-                space.vectors[2, size], space.vectors[3, size] = low, high
-                space.places[0, size] = place if shared else passed + place - first
-                space.places[1, size], space.places[2, size] = line, row
-                size += 1
-        passed += count
-    return size
+            own[size], space.places[1, size] = place, family.spans[pair, side, 2]
+            space.places[2, size] = family.order[place]
+            size += 1
+    pitch, top = (size + width - 1) // width * width, filled(space.block, 0.0, VECTOR_BYTES)
+    for i in range(size):
+        source = at(matrix, (own[i] if shared else i) * matrix.shape[1])
+        line = at(space.block, i * pitch)
+        store(line, pitch - width, filled(line, 0.0, VECTOR_BYTES))
+        if shared:
+            for j in range(size):
+                line[j] = source[own[j]]
+        else:
+            for j in range(size):
+                line[j] = source[j]
+        for j in range(0, pitch, width):
+            top = larger(abs(load(line, j, VECTOR_BYTES)), top)
+    return size, largest(top)
+
+
+@helper
+def _state(family: Family, pair: int, fold: int, size: int, space: Space) -> None:
+    """Write out the variables, their gradient at zero, their bounds and their linear term."""
+    for i in range(size):
+        line, row = space.places[1, i], space.places[2, i]
+        sign = 1.0 if i < family.spans[pair, 0, 1] else -1.0
+        bound = family.bounds[fold, row] * family.scales[pair, 0]
+        low, high, linear = min(sign * bound, 0.0), max(sign * bound, 0.0), sign
+        if len(family.targets):
+            low, linear = -bound, family.targets[row]
+        space.vectors[0, i] = family.coefficients[fold, 0, line, row]
+        space.vectors[1, i] = space.vectors[4, i] = linear
+        space.vectors[2, i], space.vectors[3, i] = low, high
 
 
 @helper
 def _subtract_row(gradient: Any, weight: float, line: Any, size: int) -> None:
     for j in range(size):
         gradient[j] -= weight * line[j]
+
+
+@helper
+def _doubt(alpha: Any, rounding: float) -> float:
+    mass = 0.0
+    for i in range(len(alpha)):
+        mass += abs(alpha[i])
+    return rounding * mass
 
 
 @native
@@ -81,50 +112,50 @@ def solve_each(
 
     A pair's later scales are skipped once one misses `tol`.
     """
-    block, vectors, places = space.block, space.vectors, space.places
-    width, folds, moved, moves = (
-        lanes(block, VECTOR_BYTES),
-        len(family.bounds),
-        places[3],
-        vectors[5],
-    )
-    for problem in range(first * folds, last * folds):
-        pair, fold = problem // folds, problem % folds
-        size = _state(family, pair, fold, shared, space)
-        pitch, own, diagonal = (size + width - 1) // width * width, at(places, 0), 0.0
-        for i in range(size):
-            source, line = at(matrix, own[i] * matrix.shape[1]), at(block, i * pitch)
-            for j in range(size):
-                line[j] = source[own[j]]
-            diagonal = max(diagonal, abs(line[i]))
-        alpha, gradient = vectors[0][:size], vectors[1][:size]
+    block, vectors, places, figures = space.block, space.vectors, space.places, family.figures
+    width, moved, moves = lanes(block, VECTOR_BYTES), places[3], vectors[7:]
+    for pair in range(first, last):
+        size, top_value = _load(matrix, shared, family, pair, space)
+        pitch = (size + width - 1) // width * width
+        rounding = (top_value + _TINY) * (_ROUNDING_32 if block.itemsize == 4 else _ROUNDING_64)
+        alpha, gradient, members = vectors[0][:size], vectors[1][:size], places[4][:size]
         local = Variables(alpha, gradient, vectors[2][:size], vectors[3][:size], family.epsilon)
-        rebalance(alpha, local.low, local.high)
-        for i in range(size):
-            if alpha[i] != 0:
-                _subtract_row(at(gradient, 0), alpha[i], at(block, i * pitch), size)
-
-        for scale in range(family.scales.shape[1]):
-            if scale:
-                ratio = family.scales[pair, scale] / family.scales[pair, scale - 1]
-                rescale(local, vectors[4], ratio)
-            steps, count, _ = optimise(
-                block, local, fixed_mass, places[4][:size], space.work, 0.0, 0.99 * tol,
-                steps_per_row * size, moved, moves,
-            )  # fmt: skip
-            for i in range(count):
-                _subtract_row(at(gradient, 0), moves[i], at(block, moved[i] * pitch), size)
-            top, bottom, _, _ = survey(local, vectors[6], vectors[7])
-            offset, gap = intercept(local), top - bottom
+        for fold in range(len(family.bounds)):
+            _state(family, pair, fold, size, space)
+            rebalance(alpha, local.low, local.high)
             for i in range(size):
-                family.coefficients[fold, scale, places[1, i], places[2, i]] = alpha[i]
-                gap += _ROUNDING * diagonal * abs(alpha[i])
-                if local.low[i] == local.high[i]:
-                    family.held_out[places[1, i], places[2, i]] = (
-                        vectors[4, i] - gradient[i] + offset
-                    )
-            figures = family.figures
-            figures[fold, scale, pair, 0], figures[fold, scale, pair, 1] = offset, steps
-            figures[fold, scale, pair, 2] = gap
-            if not gap <= tol:
-                break
+                if alpha[i] != 0:
+                    _subtract_row(at(gradient, 0), alpha[i], at(block, i * pitch), size)
+
+            doubt, growth = _doubt(alpha, rounding), 1.0
+            for scale in range(family.scales.shape[1]):
+                if scale:
+                    ratio = family.scales[pair, scale] / family.scales[pair, scale - 1]
+                    growth = rescale(local, vectors[4], ratio)
+                steps, gap, doubt = 0, inf, growth * doubt
+                for _ in range(_TRIES):
+                    more, count, _ = optimise(
+                        block, local, fixed_mass, members, space.work, 0.0,
+                        max(0.98 * tol - 1.5 * doubt, tol / 4),
+                        steps_per_row * size - steps, moved, moves,
+                    )  # fmt: skip
+                    for i in range(count):
+                        line = at(block, moved[i] * pitch)
+                        _subtract_row(at(gradient, 0), moves[0, i], line, size)
+                    top, bottom, _, _ = survey(local, vectors[5], vectors[6])
+                    steps, doubt = steps + more, _doubt(alpha, rounding)
+                    gap = top - bottom + doubt
+                    if not gap > tol > doubt:
+                        break
+                figures[fold, scale, pair, 2] = gap
+                if not gap < inf:
+                    break
+                offset = intercept(local)
+                figures[fold, scale, pair, 0], figures[fold, scale, pair, 1] = offset, steps
+                for i in range(size):
+                    line_number, row = places[1, i], places[2, i]
+                    family.coefficients[fold, scale, line_number, row] = alpha[i]
+                    if family.held_out.size and local.low[i] == local.high[i]:
+                        family.held_out[line_number, row] = vectors[4, i] - gradient[i] + offset
+                if gap > tol:
+                    break

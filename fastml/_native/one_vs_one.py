@@ -9,8 +9,9 @@ from fastml._native.dense import STRIP, measure_strip
 from fastml._native.jit import native
 from fastml._native.memory import at, lanes, on_stack
 from fastml._native.tiles import DOT
-from fastml._native.vectors import VECTOR_BYTES
+from fastml._native.vectors import VECTOR_BYTES, filled, load, multiply_add, store
 
+SUM_BYTES = 256  # enough sums at once to keep the loads busy
 _TILE_BYTES = STRIP * VECTOR_BYTES
 
 
@@ -41,6 +42,38 @@ def add_decisions(values: Any, coefficients: Any, class_starts: Any, decisions: 
                     pair = i * (2 * classes - i - 1) // 2 + j - i - 1
                     for row in range(min(STRIP, last + 1 - top)):
                         decisions[top + row, pair] += tile[row * width + line - first]
+
+
+@native
+def add_class_terms(
+    values: Any, rows: Any, own: int, coefficients: Any, scratch: Any, sums: Any
+) -> None:
+    """sums[panel, model, pair] += coefficients[model, the pair's line, rows] @ values[:, panel]
+
+    `rows` are of class `own`, and a panel is SUM_BYTES of the columns. Zeros, which most
+    coefficients are, cost nothing.
+    """
+    models, lines, pitch = len(coefficients), coefficients.shape[1], values.shape[1]
+    starts, listed, weights, count = at(scratch[0], 0), at(scratch[1], 0), at(scratch[2], 0), 0
+    for line in range(models * lines):
+        starts[line], table = count, at(coefficients, line * coefficients.shape[2])
+        for place in range(len(rows)):
+            listed[count], weights[count] = place * pitch, table[at(rows, 0)[place]]
+            count += weights[count] != 0
+    starts[models * lines], width = count, lanes(values, SUM_BYTES)
+    for panel in range(len(sums)):  # one panel of the values stays in the first cache
+        columns = at(values, panel * width)
+        for model in range(models):
+            out = at(sums, (panel * models + model) * sums.shape[2] * width)
+            for line in range(lines):
+                i, j = (line, own) if line < own else (own, line + 1)
+                total = filled(values, 0.0, SUM_BYTES)
+                pair = i * (2 * lines - i + 1) // 2 + j - i - 1
+                for term in range(starts[model * lines + line], starts[model * lines + line + 1]):
+                    total = multiply_add(
+                        load(columns, listed[term], SUM_BYTES), weights[term], total
+                    )
+                store(out, pair * width, load(out, pair * width, SUM_BYTES) + total)
 
 
 @native

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from fastml._native.jit import helper, inlined, native
 from fastml._native.memory import at, prefetch
-from fastml._native.rows import add_row, entries, feature_of, prefetch_row, row_dot
+from fastml._native.rows import add_row, entries, feature_of, prefetch_row, steady_row_dot
 
 # Places in `State.numbers`. The true weights are SCALE x plane, and their sum over all steps is
 # `total` + SCALE_SUM x plane. The norms are those after the last mistake, as in scikit-learn.
@@ -20,7 +20,7 @@ from fastml._native.rows import add_row, entries, feature_of, prefetch_row, row_
     LOSS, PENALTY, MISTAKES, NUMBERS,
 ) = range(13)  # fmt: skip
 _SMALLEST_SCALE = 1e-6
-_AHEAD = 12  # rows
+_AHEAD = 10  # rows
 
 
 class Rule(NamedTuple):
@@ -87,7 +87,7 @@ def settle(rule: Rule, state: State, features: int) -> tuple[float, float]:
 
 @inlined
 def _score(X: Any, row: int, plane: Any, scale: float, intercept: float, doubt: float) -> float:
-    score = row_dot(X, row, plane) * scale + intercept
+    score = steady_row_dot(X, row, plane) * scale + intercept
     if abs(score) > doubt:
         return score
     # Rounding decides a near tie, so add up in the plain order, as scikit-learn does.

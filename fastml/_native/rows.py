@@ -8,9 +8,20 @@ from typing import Any, NamedTuple
 
 from fastml._native.jit import by_form
 from fastml._native.memory import CACHE_LINE, at, lanes, prefetch
-from fastml._native.vectors import ROW_LANES, filled, load, load_row, multiply_add, store, total
+from fastml._native.vectors import (
+    ROW_LANES,
+    filled,
+    load,
+    load_row,
+    multiply_add,
+    picked,
+    store,
+    total,
+)
 
 ROW_BYTES = 8 * ROW_LANES
+_STEADY_RUN = 2 * ROW_LANES
+_SHORT_ROW = 24  # entries
 _PREFETCHED_BYTES = 1024  # of a row; the processor follows a longer one by itself
 
 
@@ -71,6 +82,26 @@ def _sparse_dot(X: Any, row: int, plane: Any) -> float:
 row_dot = by_form(_dense_dot, _sparse_dot)
 
 
+def _steady_sparse_dot(X: Any, row: int, plane: Any) -> float:
+    values, count = entries(X, row)
+    features = at(X.indices, at(X.indptr, row)[0])
+    if at(X.indptr, row)[1] + _STEADY_RUN > len(X.indices):
+        return row_dot(X, row, plane)
+    sums, first = filled(plane, 0.0, ROW_BYTES), 0
+    while True:
+        for k in (first, first + ROW_LANES):
+            sums = multiply_add(
+                load_row(values, k, count - k), picked(plane, at(features, k)), sums
+            )
+        first += _STEADY_RUN
+        if first >= count:
+            return total(sums)
+
+
+steady_row_dot = by_form(_dense_dot, _steady_sparse_dot)
+"""`row_dot` in runs that pass a row's end, so that short rows in random order all branch alike."""
+
+
 def _dense_add(X: Any, row: int, factor: float, plane: Any) -> None:
     # Not fused, so that dense and sparse rows round alike.
     values, count = entries(X, row)
@@ -107,7 +138,10 @@ def _sparse_prefetch(X: Any, row: int, later_row: int) -> None:
     prefetch(at(X.indptr, 0), later_row)
     values, count = entries(X, row)
     features = at(X.indices, at(X.indptr, row)[0])
-    for k in range(0, min(count + 8, lanes(values, _PREFETCHED_BYTES)), 8):
+    for k in range(0, _SHORT_ROW + 1, 8):  # whatever the length, since that cannot be predicted
+        prefetch(values, min(k, count))
+        prefetch(features, min(k, count))
+    for k in range(_SHORT_ROW + 8, min(count, lanes(values, _PREFETCHED_BYTES)), 8):
         prefetch(values, k)
         prefetch(features, k)
 

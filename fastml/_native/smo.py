@@ -5,6 +5,8 @@ from typing import Any
 
 from fastml._native.jit import inlined, native
 from fastml._native.memory import at, lanes
+from fastml._native.momentum import carry_on
+from fastml._native.tiles import copy
 from fastml._native.variables import SNAP, Variables, fall_offset, rise_offset
 from fastml._native.vectors import (
     VECTOR_BYTES,
@@ -19,7 +21,9 @@ from fastml._native.vectors import (
     store,
 )
 
-WORK_ROWS = 6  # slopes, the diagonal, and the rise and fall offsets of two sides
+WORK_ROWS = 8  # slopes, the diagonal, the rise and fall offsets of two sides, two earlier slopes
+MOVE_ROWS = 3  # the moves, and two earlier sets of variables
+_WINDOW = 128  # steps between tries to carry on, each of which costs a few dozen
 
 
 @inlined
@@ -92,18 +96,18 @@ def _set_offsets(
 @native
 def optimise(
     block: Any, variables: Variables, fixed_mass: bool, members: Any, work_space: Any,
-    centre: float, target: float, max_steps: int, moved: Any, moves: Any,
+    centre: float, target: float, max_steps: int, moved: Any, move_space: Any,
 ) -> tuple[int, int, float]:  # fmt: skip
     """Update pairs of `members` until their gap is at most `target`.
 
-    `block` starts with their kernel matrix, its rows padded to whole vectors. Slopes are kept
-    relative to `centre` in the block's precision; the caller updates the true gradient from
-    `moved` and `moves`. Returns the steps taken, the number of variables moved, and the gap.
+    `block` starts with their kernel matrix, its rows padded with zeros to whole vectors. Slopes
+    are relative to `centre` in the block's precision; the caller updates the true gradient from
+    `moved` and the first row of `move_space`. Returns the steps, how many moved, and the gap.
     """
     alpha, gradient, low, high, _ = variables
     size, width = len(members), lanes(block, VECTOR_BYTES)
     pitch, values = (size + width - 1) // width * width, at(block, 0)
-    slopes = at(work_space, 0)
+    slopes, moves = at(work_space, 0), at(move_space, 0)
     diagonal, sides = at(slopes, pitch), at(slopes, 2 * pitch)
     for k in range(size):
         v = members[k]
@@ -114,17 +118,31 @@ def optimise(
         slopes[k], diagonal[k] = 0.0, 0.0
         for row in range(4):
             sides[row * pitch + k] = inf if row % 2 else -inf
-        for row in range(size):
-            values[row * pitch + k] = 0.0
     # Curvature below rounding error, or negative, counts as this share of the diagonal.
     rounding, tiny = (1e-7, 1e-25) if block.itemsize == 4 else (2e-16, 1e-250)
 
     steps, step, side, other_gap, other_rests = 0, 0.0, 0, -inf, not fixed_mass
     line_i = line_j = at(block, 0)
+    # Two windows ago, and one. Two sums to keep would leave few ways to carry on.
+    old, recent = at(moves, size), at(moves, 2 * size)
+    old_slopes, recent_slopes = at(slopes, 6 * pitch), at(slopes, 7 * pitch)
+    windows, free_steps = 0, 0
     while True:
         offsets = at(sides, 2 * side * pitch)
         side ^= fixed_mass  # the sides take turns
         i, top, bottom = _move_and_scan(slopes, offsets, pitch, line_i, line_j, step)
+        if free_steps == _WINDOW and not fixed_mass and top - bottom > target:
+            if windows > 1:
+                count = carry_on(values, pitch, variables, members, slopes, old, old_slopes, moved)
+                for place in range(count):
+                    k = moved[place]
+                    _set_offsets(at(sides, k), pitch, variables, members[k], centre, fixed_mass)
+            for k in range(size):
+                old[k] = alpha[members[k]]
+            copy(slopes, old_slopes, pitch)
+            old, recent, old_slopes, recent_slopes = recent, old, recent_slopes, old_slopes
+            windows, free_steps, step = windows + 1, 0, 0.0
+            continue
         score, j, flattest = 0.0, 0, 0.0
         if top - bottom > target and steps != max_steps:
             line_i, flattest = at(block, i * pitch), rounding * abs(diagonal[i]) + tiny
@@ -144,6 +162,7 @@ def optimise(
         alpha[v] = floor if step >= room_down * (1 - SNAP) else alpha[v] - step
         _set_offsets(at(sides, i), pitch, variables, u, centre, fixed_mass)
         _set_offsets(at(sides, j), pitch, variables, v, centre, fixed_mass)
+        free_steps += step < min(room_up, room_down)
         steps, other_rests = steps + 1, not fixed_mass
 
     count = 0

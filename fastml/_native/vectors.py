@@ -251,3 +251,19 @@ def load_row(_: Any, pointer: Any, offset: Any, left: Any) -> Any:
 
     kind = types.none if left == types.none else types.intp
     return Vector(types.float64, 8 * ROW_LANES)(pointer, types.intp, kind), emit
+
+
+@intrinsic
+def picked(_: Any, pointer: Any, places: Any) -> Any:
+    """The ROW_LANES values at `places`, read one by one: a gather is slow on many processors."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)(ir.Undefined)
+        for lane in map(_INT32, range(ROW_LANES)):
+            place = builder.load(builder.gep(args[1], [lane]))
+            vector = builder.insert_element(
+                vector, builder.load(builder.gep(args[0], [place])), lane
+            )
+        return vector
+
+    return Vector(types.float64, 8 * ROW_LANES)(pointer, places), emit

@@ -13,6 +13,7 @@ from fastml._solvers.problem import Settings
 from fastml._threads import Team
 
 _MOST_SHARED_ROWS = 2048  # of one matrix for all pairs; beyond, each pair computes its own
+_FLOAT32_TOL = 1e-4  # under it, rounding would mostly leave no room
 _NONE = np.empty(0)
 _NO_TABLE = np.empty((0, 0))
 
@@ -53,26 +54,33 @@ def solve_batch(
     shared = len(order) <= _MOST_SHARED_ROWS and 8 * len(order) ** 2 <= cache_bytes
     shared |= len(layout.pairs) == 1
     matrix = kernel.block(order, order, team) if shared else None
-    pitch = round_up(longest, VECTOR_BYTES // 8)
+    pitch = round_up(longest, VECTOR_BYTES // 4)
 
-    def work(part: slice) -> None:
-        space = batch.Space(
-            aligned_empty((longest, pitch), np.float64),
-            aligned_empty((smo.WORK_ROWS, pitch), np.float64),
+    def space_of(dtype: type) -> batch.Space:
+        return batch.Space(
+            aligned_empty((longest, pitch), dtype),
+            aligned_empty((smo.WORK_ROWS, pitch), dtype),
             np.empty((batch.VECTORS, pitch)),
             np.tile(np.arange(pitch), (5, 1)),
         )
+
+    def work(part: slice) -> None:
+        rough = problems > 1 and tol >= _FLOAT32_TOL
+        spaces = list(map(space_of, (np.float32, np.float64) if rough else (np.float64,)))
         step = part.stop - part.start if shared and problems == 1 else 1
         for pair in range(part.start, part.stop, step):
-            team.checkpoint()
             own = matrix
             if own is None:
                 own = kernel.block(rows := layout.rows_of(pair), rows, Team(1))
-            steps_per_row = 1 if team.out_of_time else SMO_STEPS
-            # False is an argument so that this shares its compiled SMO with the general solver.
-            batch.solve_each(
-                own, shared, family, pair, pair + step, tol, steps_per_row, False, space
-            )
+            for space in spaces:
+                team.checkpoint()
+                steps_per_row = 1 if team.out_of_time else SMO_STEPS
+                # False is an argument so that this shares its compiled SMO with the general solver.
+                batch.solve_each(
+                    own, shared, family, pair, pair + step, tol, steps_per_row, False, space
+                )
+                if not rough or (family.figures[:, :, pair, GAP] <= tol).all():
+                    break
 
     problems = len(family.bounds) * family.scales.shape[1]
     if shared or kernel.thread_safe:

@@ -18,7 +18,7 @@ from fastml._kernels.matrix import KernelMatrix
 from fastml._outcome import Outcome
 from fastml._solvers.batch import family_of, may_batch, solve_batch
 from fastml._solvers.calibration import Calibration
-from fastml._solvers.dual import ONE_BLOCK, DualSolver, Watcher, solvers_at_once
+from fastml._solvers.dual import DualSolver, Watcher, solvers_at_once
 from fastml._solvers.duplicates import Duplicates
 from fastml._solvers.hard_margin import HardMargin
 from fastml._solvers.layout import GAP, STEPS, Fit, Layout
@@ -28,6 +28,7 @@ from fastml._solvers.starts import with_total, with_zero_sum
 from fastml._threads import Team
 
 _FEWEST_BATCHED = 6  # pairs; fewer do not repay the compilation
+_BATCHED_ROWS = 600  # of one pair; up to here its whole block costs less than Python's rounds
 _THINNEST_MARGIN = 1e-14  # of the first gap
 
 
@@ -48,7 +49,7 @@ class Classification:
         layout, self._hard = self.layout, bool(np.isinf(self.bounds).any())
         self._fit, self._scales = Fit.blank(layout), np.ones((len(layout.pairs), 1))
         self._begun: set[int] = set()
-        small = not self._hard and may_batch(layout, ONE_BLOCK, self.settings)
+        small = not self._hard and may_batch(layout, _BATCHED_ROWS, self.settings)
         self._calibrate_each = not small
         left = list(range(len(layout.pairs)))
         if small and self.nu is None and len(left) >= _FEWEST_BATCHED:

@@ -29,7 +29,7 @@ from fastml._threads import Team
 # Called before each round with the innermost level and the steps so far. It may raise.
 Watcher = Callable[[Level, int], None]
 
-_SMALLEST_SET, _LARGEST_SET = 128, 2048
+_SMALLEST_SET, _LARGEST_SET = 256, 2048
 ONE_BLOCK = 400  # variables; up to here the whole kernel block is cheaper than more rounds
 _ROUND_REDUCTION = 0.1  # of the gap; going further is wasted while other variables are stale
 SMO_STEPS = 50  # per member and round; more means that SMO is crawling
@@ -231,11 +231,8 @@ class DualSolver:
     def _set_size(self, variables: int, free: int) -> int:
         """Large enough to repay a pass over all variables, and to hold the free ones together."""
         size = int(max(_SMALLEST_SET, 3 * math.sqrt(variables), 1.5 * free))
-        return (
-            variables
-            if variables <= ONE_BLOCK
-            else min(size, variables, _largest_set(self._settings))
-        )
+        size = min(size, variables, _largest_set(self._settings))
+        return variables if variables <= ONE_BLOCK else size
 
     def _descend(self, level: Level, target: float) -> Outcome:
         """Bring the level's gap down to `target`. It is surveyed on entry and on return."""
@@ -297,7 +294,7 @@ class DualSolver:
         last = len(members) == level.size <= ONE_BLOCK
         aim = target if last else max(target / 2, _ROUND_REDUCTION * level.gap)
         block, size = level.values.block(members), len(members)
-        moved, moves = np.empty(size, np.int64), np.empty(size)
+        moved, moves = np.empty(size, np.int64), np.empty((smo.MOVE_ROWS, size))
         use_newton = self._crawl >= 1
         allowed = self._allowance(size * (_SMO_STEPS_BEFORE_NEWTON if use_newton else SMO_STEPS))
         work = aligned_empty((smo.WORK_ROWS, block.shape[1]), block.dtype)
@@ -314,7 +311,7 @@ class DualSolver:
             moves,
         )
         self.steps += steps
-        moved, moves = moved[:count], moves[:count]
+        moved, moves = moved[:count], moves[0, :count]
         if steps == allowed and gap > aim:
             self._crawl += _MEMBERS_PER_CRAWL / size
             if use_newton:

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastml._arrays import Array
+from fastml._arrays import Array, aligned_empty, round_up, row_blocks
 from fastml._kernels.matrix import KernelMatrix
+from fastml._native import one_vs_one
 from fastml._solvers.batch import family_of, may_batch, solve_batch
 from fastml._solvers.dual import DualSolver
 from fastml._solvers.duplicates import Duplicates
@@ -14,12 +15,37 @@ from fastml._solvers.problem import Problem, Settings
 from fastml._solvers.single import median_target
 from fastml._threads import Team
 
+_SUPPORT_ROWS, _TEST_PANELS = 128, 17  # an odd width spreads a panel over the first cache
 _BATCHED_ROWS = 800  # of one problem; a family repays a larger block than one fit does
 
 
 def batches_well(layout: Layout, settings: Settings) -> bool:
     """Whether folds gain from being solved in one call."""
     return may_batch(layout, _BATCHED_ROWS, settings)
+
+
+def held_out_sums(
+    kernel: KernelMatrix, layout: Layout, tables: Array, test: Array, team: Team
+) -> Array:
+    """[model, test row, pair] without intercepts, for tables of coefficients that share values."""
+    used = layout.order[np.asarray(tables.any(axis=(0, 1)))[layout.order]]
+    by_class = np.split(used, np.bincount(layout.labels[used]).cumsum()[:-1])
+    (models, lines, _), pairs, width = tables.shape, len(layout.pairs), one_vs_one.SUM_BYTES // 8
+    out = np.empty((models, round_up(len(test), width), pairs))
+    space = aligned_empty((_TEST_PANELS, models, pairs, width), np.float64)
+    terms = models * lines * _SUPPORT_ROWS + 1
+    scratch = np.empty(terms, np.int64), np.empty(terms, np.int64), np.empty(terms)
+    for part in row_blocks(out.shape[1], 1, _TEST_PANELS * width):
+        sums, columns = space[: (part.stop - part.start) // width], test[part]
+        values = aligned_empty((_SUPPORT_ROWS, len(sums) * width), np.float64)
+        sums[:], values[:, len(columns) :] = 0, 0
+        for own, support in enumerate(by_class):
+            for some in row_blocks(len(support), 1, _SUPPORT_ROWS):
+                team.checkpoint()
+                kernel.fill(support[some], columns, values[: some.stop - some.start], team)
+                one_vs_one.add_class_terms(values, support[some], own, tables, scratch, sums)
+        out[:, part].reshape(models, -1, width, pairs)[:] = sums.transpose(1, 0, 3, 2)
+    return out[:, : len(test)]
 
 
 @dataclass

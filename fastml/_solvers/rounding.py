@@ -2,8 +2,8 @@
 
 The gradient is updated step by step, often from float32 kernel values. Each row's accumulated
 error has a probabilistic bound, its *doubt*. A row whose doubt could hide a violation is computed
-afresh in float64. Those rows, and a few more, also test the bound; should it fail, the worst-case
-bound replaces it.
+afresh in float64. A sample of rows scales the bound to the data, and every recomputed row tests
+it; should it fail, the worst-case bound replaces it.
 """
 
 import math
@@ -16,7 +16,8 @@ from fastml._solvers.level import Level
 from fastml._solvers.problem import Problem
 from fastml._threads import Team
 
-_SPOT_CHECKS = 48  # rows
+_SPOT_CHECKS = 64  # rows
+_SAFETY, _NARROWEST = 10, 1 / 16  # times the worst sampled error; of the bound
 _TRUSTED_SHARE = 0.5  # of its doubt, that a measured error may reach
 
 
@@ -58,17 +59,29 @@ class RoundingGuard:
     def confirms(self, level: Level, tol: float) -> bool:
         """Whether every row of the outermost level meets `tol`. Corrects gradients on the way."""
         self.doubts(level.variables.alpha)
+        if self._spot_check and level.gap <= tol:
+            self._calibrate(level)
         while level.gap <= tol:
             excess = np.maximum(level.gains - level.middle, level.middle - level.losses)
             doubtful = ~(excess + self._doubt <= tol / 2) & (self._doubt != 0)
-            if self._spot_check:
-                doubtful[:: 1 + level.size // _SPOT_CHECKS], self._spot_check = True, False
             if not doubtful.any():
                 return True
             self.recompute(level, np.flatnonzero(doubtful))
         return False
 
-    def recompute(self, level: Level, places: Array) -> None:
+    def _calibrate(self, level: Level) -> None:
+        """Test the bound on evenly spread rows, and narrow it if it is far too wide for all."""
+        places, self._spot_check = np.arange(0, level.size, 1 + level.size // _SPOT_CHECKS), False
+        doubts = self._doubt[places]
+        errors = self.recompute(level, places)
+        if not self._worst_case and doubts.all():
+            share = max(_NARROWEST, _SAFETY * float((errors / doubts).max()))
+            # A row's value for itself or its twin errs most, and few sampled rows have a large one.
+            own = self._unit * np.abs(level.variables.alpha).max()
+            np.minimum(self._doubt, share * self._doubt + own, out=self._doubt)
+
+    def recompute(self, level: Level, places: Array) -> Array:
+        """Returns the errors that it corrects."""
         alpha, gradient, rows = level.variables.alpha, level.variables.gradient, self._problem.rows
         support, fresh = np.flatnonzero(alpha), self._problem.linear[places]
         self._exact.add_product(rows[places], rows[support], -alpha[support], fresh, self._team)
@@ -78,3 +91,4 @@ class RoundingGuard:
             self._doubt = np.maximum(self._doubt, self._unit * self._all_moves)
         gradient[places], self._doubt[places] = fresh, 0.0
         level.survey()
+        return errors
