@@ -11,7 +11,9 @@ from matplotlib import font_manager
 def as_text(*texts: str) -> dict[str, Any]:
     """Text properties for matplotlib."""
     families = list(matplotlib.rcParams["font.family"])
-    usual = font_manager.get_font(font_manager.findfont(font_manager.FontProperties(families)))
+    usual = font_manager.get_font(
+        font_manager.findfont(font_manager.FontProperties(family=families))
+    )
     if lacking := {
         c for text in texts for c in text if c.isprintable() and not usual.get_char_index(ord(c))
     }:

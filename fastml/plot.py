@@ -28,8 +28,11 @@ _MOST_WRITTEN = 150  # cells of a heat map that get their numbers
 
 def data(X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     """One feature against the target, or two features coloured by it."""
-    ax, points, target = _axes(ax), _points(X, (1, 2)), np.asarray(y).ravel()
-    names, classes = _names(X), np.unique(target)
+    return _scatter(_axes(ax), X, y, np.unique(y))
+
+
+def _scatter(ax: Axes, X: Any, y: Any, classes: Array) -> Axes:
+    points, target, names = _points(X, (1, 2)), np.asarray(y).ravel(), _names(X)
     if points.shape[1] == 1:
         ax.scatter(points[:, 0], target, **_dots(len(target)))
         names.append(str(getattr(y, "name", None) or "y"))
@@ -92,20 +95,15 @@ def boundary(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None) -> Ax
     """
     ax, (across, up, rows) = _axes(ax), _mesh(X)
     target = np.asarray(model.predict(X) if y is None else y).ravel()
-    classes, final, inside = np.unique(target), _final(model), None
+    final, inside = _final(model), None
+    classes = np.union1d(target, getattr(final, "classes_", [-1, 1] if y is None else target))
     scores = model.decision_function(rows)
     if scores.ndim == 1:
         scores = scores.reshape(across.shape)
         reach = np.abs(scores).max() + 1
         ax.contourf(across, up, scores, [-reach, 0, reach], colors=["C0", "C1"], alpha=0.12)
-        has_margin = hasattr(final, "classes_") and (hasattr(final, "C") or hasattr(final, "nu"))
-        for level in (-1, 0, 1) if has_margin else (0,):
-            if scores.min() < level < scores.max():
-                style = "--" if level else "-"
-                ax.contour(
-                    across, up, scores, [level], colors="black", linewidths=1, linestyles=style
-                )
-        if has_margin:
+        _draw_levels(ax, across, up, scores, final)
+        if _has_margin(final):
             inside = (
                 np.where(target == final.classes_[1], 1, -1) * model.decision_function(X) <= 1.001
             )
@@ -115,7 +113,7 @@ def boundary(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None) -> Ax
         for k, colour in enumerate(colours):
             ax.contourf(across, up, regions == k, [0.5, 1.5], colors=[colour], alpha=0.15)
     _ring(ax, _points(X, (2,)), model, inside)
-    return data(X, target, ax=ax)
+    return _scatter(ax, X, target, classes)
 
 
 def decision_function(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
@@ -135,6 +133,7 @@ def decision_function(model: Any, X: Any, y: Any = None, *, ax: Axes | None = No
         alpha=0.6,
     )
     ax.figure.colorbar(filled, ax=ax, label="decision function")
+    _draw_levels(ax, across, up, scores.reshape(across.shape), _final(model))
     return _labelled(ax, *_names(X)) if y is None else data(X, y, ax=ax)
 
 
@@ -196,7 +195,7 @@ def search(model: Any, *, ax: Axes | None = None) -> Axes:
         cell = up.index(row), across.index(column)
         table[cell] = best(table[cell], score)
     ticks = [
-        [value if isinstance(value, str) else f"{value:.3g}" for value in axis]
+        [value if isinstance(value, str) else f"{float(f'{value:.3g}'):g}" for value in axis]
         for axis in (across, up)
     ]
     ax = _heat_map(
@@ -224,6 +223,17 @@ def _axes(ax: Axes | None) -> Axes:
 def _final(model: Any) -> Any:
     model = model[-1] if hasattr(model, "steps") else model
     return getattr(model, "best_estimator_", model)
+
+
+def _has_margin(model: Any) -> bool:
+    return hasattr(model, "classes_") and (hasattr(model, "C") or hasattr(model, "nu"))
+
+
+def _draw_levels(ax: Axes, across: Array, up: Array, scores: Array, model: Any) -> None:
+    for level in (-1, 0, 1) if _has_margin(model) else (0,):
+        if scores.min() < level < scores.max():
+            style = "--" if level else "-"
+            ax.contour(across, up, scores, [level], colors="black", linewidths=1, linestyles=style)
 
 
 def _points(X: Any, widths: tuple[int, ...]) -> Array:

@@ -63,9 +63,9 @@ class KernelClassifier(Classifier, KernelMachine):
     @by_partition
     def predict(self, X: Any) -> Array:
         """For each row the class with the most votes, or with `probability` the likeliest."""
-        X = self._read_for_prediction(X)
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        X = self._read_for_prediction(X)
         return self.classes_.take(self._decide(X, self._winners))
 
     @available_if(_wants_probabilities)

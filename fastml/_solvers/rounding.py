@@ -29,7 +29,7 @@ class RoundingGuard:
         self._unit = used.error_scale(problem.rows) * np.finfo(used.dtype).eps
         self._doubt = np.zeros(len(alpha))
         self._checked_alpha = alpha.copy()
-        self._squared_moves = self._all_moves = 0.0
+        self._squared_moves = self._all_moves = self._checked_moves = 0.0
         self._spot_check = used is not exact
         self._worst_case = False
 
@@ -43,12 +43,14 @@ class RoundingGuard:
         self._checked_alpha *= factor
         self._squared_moves *= factor * factor
         self._all_moves *= factor
+        self._checked_moves *= factor
 
     def doubts(self, alpha: Array) -> Array:
         # A kernel value's error repeats whenever its variable moves; a sum's is new each time.
         net = alpha - self._checked_alpha
         spread = math.sqrt(dot(net, net) + self._squared_moves)
-        self._doubt += self._unit * (self._all_moves if self._worst_case else spread)
+        worst, self._checked_moves = self._all_moves - self._checked_moves, self._all_moves
+        self._doubt += self._unit * (worst if self._worst_case else spread)
         self._checked_alpha[:], self._squared_moves = alpha, 0.0
         return self._doubt
 
