@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test bench lint
+.PHONY: demo test lint pictures bench bench-compare bench-all
 
 demo: $(VENV)/.has-library
 	$(BIN)/python -m bench.demo
@@ -14,8 +14,23 @@ demo: $(VENV)/.has-library
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest
 
+pictures: $(VENV)/.has-test
+	FASTML_REDRAW=1 $(BIN)/python -m pytest tests/test_docs.py
+
+BENCH = $(BIN)/python -m pytest bench --benchmark-columns=median,min,max,rounds
+
 bench: $(VENV)/.has-test
-	$(BIN)/python -m pytest bench --benchmark-columns=median,min,max,rounds
+	$(BENCH) --benchmark-autosave
+
+bench-compare: $(VENV)/.has-test
+	$(BENCH) -k fastml --benchmark-compare --benchmark-compare-fail=min:25%
+
+bench-all: bench
+	$(BIN)/python -m bench.race $(DATA)
+	$(BIN)/python -m bench.limits
+	$(BIN)/python -m bench.large $(DATA)
+	$(if $(DATA),$(BIN)/python -m bench.freight $(DATA))
+	$(BIN)/python -m bench.report
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ def curved(rows: int, features: int) -> tuple[Array, Array]:
     return X, np.sin(2 * X @ first) + X @ second / 2 + rng.normal(size=rows) / 4
 
 
-def checkerboard(rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+def checkerboard(rows: int, seed: int = 0) -> tuple[Array, Array]:
     """Uniform points on a board of 4 x 4 unit squares, labelled by their square's colour."""
     X = np.random.default_rng(seed).uniform(0, 4, (rows, 2))
     return X, np.floor(X).sum(axis=1).astype(int) % 2

@@ -1,4 +1,4 @@
-"""The linear models against their NumPy twins, and alone on up to a million rows."""
+"""The linear models against their NumPy twins, as rows and features grow."""
 
 import numpy as np
 import pytest
@@ -30,7 +30,9 @@ CONTESTS = {
 
 
 @pytest.mark.parametrize("library", ["fastml", "numpy"])
-@pytest.mark.parametrize(("rows", "features"), [(1000, 10), (10_000, 10), (1000, 100)])
+@pytest.mark.parametrize(
+    ("rows", "features"), [(1000, 10), (3000, 10), (10_000, 10), (3000, 30), (3000, 100)]
+)
 @pytest.mark.parametrize("name", CONTESTS)
 def test_against_twin(benchmark, name, library, rows, features):
     make, twin, classifies, closeness = CONTESTS[name]
@@ -39,20 +41,7 @@ def test_against_twin(benchmark, name, library, rows, features):
     benchmark.group = f"{name}, {rows} x {features}"
     fitted = make().fit(X, y)
     if library == "fastml":
-        benchmark.pedantic(make().fit, (X, y), rounds=5)
+        benchmark.pedantic(make().fit, (X, y), rounds=15)
     else:
         weights = benchmark.pedantic(twin, (X, y), rounds=1)[0]
         assert_allclose(fitted.coef_.ravel(), weights, atol=closeness)
-
-
-@pytest.mark.parametrize("library", ["fastml"])
-@pytest.mark.parametrize("rows", [100_000, 300_000, 1_000_000])
-@pytest.mark.parametrize("name", CONTESTS)
-def test_time_per_row(benchmark, name, library, rows):
-    make, _, classifies, _ = CONTESTS[name]
-    X, y = curved(rows, 50)
-    y = np.sign(y) if classifies else y
-    benchmark.group = f"{name}, {rows} x 50"
-    benchmark.extra_info["rows"] = rows
-    model = benchmark.pedantic(make().fit, (X, y), rounds=5, warmup_rounds=1)
-    assert model.score(X, y) > 0.3
