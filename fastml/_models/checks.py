@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.base import is_classifier, is_regressor
 
 from fastml._estimators.base import KernelMachine
 from fastml._estimators.linear_base import LinearModel
@@ -32,9 +33,8 @@ def check_state(kind: Any, state: State) -> None:
     _require(all(name in state for name in parameters), "the list of parameters")
     check_parameters(kind.__name__, kind._rules, state)
     if "feature_names_in_" in state:
-        _require(
-            state["feature_names_in_"].shape == (state["n_features_in_"],), "feature_names_in_"
-        )
+        names = state["feature_names_in_"].tolist()
+        _require(_are_texts(names) and len(names) == state["n_features_in_"], "feature_names_in_")
     if issubclass(kind, KernelMachine):
         _check_kernel_machine(kind, state)
     elif issubclass(kind, LinearModel):
@@ -111,6 +111,10 @@ def _check_linear_model(kind: Any, state: State) -> None:
             _floats(descent["spread"], name, width)
 
 
+def _are_texts(values: Any) -> bool:
+    return isinstance(values, list) and all(isinstance(value, str) for value in values)
+
+
 def _check_table_model(data: State) -> None:
     from fastml._tables.fitted import Fitted  # imports pandas
 
@@ -127,7 +131,15 @@ def _check_table_model(data: State) -> None:
     )
     for name in "means", "deviations":
         _floats(vars(encoder), name, measures)
-    _require(encoder.lows.shape == encoder.highs.shape == (measures,), "the columns' ranges")
+    for ends in encoder.lows, encoder.highs:
+        _require(ends.shape == (measures,) and ends.dtype == np.float64, "the columns' ranges")
+    for column in filter(None, [*fitted.columns, target]):
+        texts = _are_texts(column.levels) and _are_texts([column.name, column.unit])
+        _require(texts and column.date_order in (None, "dmy", "mdy"), "a column")
+    _require(_are_texts(fitted.missing) and _are_texts(fitted.positions), "the reading options")
+    wanted = "text" if is_classifier(estimator) else "number" if is_regressor(estimator) else None
+    _require(wanted is None if target is None else wanted == target.kind, "the target")
+    _require(wanted == "number" or scale == type(scale)(), "the target's scale")
     _counts(vars(encoder), "gaps", len(kinds), 2**62)
     _require(
         [len(s) for s in encoder.slots] == [len(c.levels) for c in fitted.columns], "the categories"
