@@ -91,6 +91,19 @@ def test_newer_file_asks_for_an_upgrade(models):
         fastml.load(rewritten(saved(models["svr"][0]), raise_version))
 
 
+@pytest.mark.parametrize("name", ['{"dict": []}', "[]", "1"])
+def test_feature_names_must_be_texts(name):
+    X, y = blobs()
+    model = fastml.SVC().fit(X, y)
+    model.feature_names_in_ = np.array(["known"] * X.shape[1], object)
+
+    def rename(members):
+        members["model.json"] = members["model.json"].replace(b'"known"', name.encode(), 1)
+
+    with pytest.raises(ValueError, match="feature_names_in_ does not agree"):
+        fastml.load(rewritten(saved(model), rename))
+
+
 def test_no_array_of_another_shape_changes_a_prediction_silently(models):
     refused = 0
     for model, X in models.values():
