@@ -153,15 +153,18 @@ class Search(Estimator, metaclass=ABCMeta):
         self.scorer_, self.n_splits_ = check_scoring(template, self.scoring), len(folds)
 
         def score(model: Any, rows: Any, test: Array) -> float:
-            if is_classifier(self) and self.scoring in (None, "accuracy"):
-                # The scorer's checks would take as long as a small fit.
-                return float(np.average(model.predict(rows) == y[test], weights=weights[test]))
             weighted = {} if sample_weight is None else {"sample_weight": weights[test]}
             return float(self.scorer_(model, rows, y[test], **weighted))
 
+        def accuracy(labels: Array, test: Array) -> float:
+            return float(np.average(labels == y[test], weights=weights[test]))
+
+        # Building a model and the scorer's checks take as long as a small fit.
+        by_votes = is_classifier(self) and self.scoring in (None, "accuracy")
         trials = Trials(
-            template, X, given, None if is_classifier(self) else y, folds, kernel_at, score, room
-        )
+            template, X, given, None if is_classifier(self) else y, folds, kernel_at, score,
+            accuracy if by_votes and not template.break_ties else None, room,
+        )  # fmt: skip
         epsilons = [float(epsilon) for epsilon in axes.get("epsilon", [0])]
         results = trials.run(
             axes["C"], gammas, epsilons, team, Reporter("search", bool(self.verbose))

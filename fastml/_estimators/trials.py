@@ -19,7 +19,7 @@ from fastml._kernels.matrix import KernelMatrix
 from fastml._kernels.named import LinearKernel
 from fastml._outcome import Outcome
 from fastml._progress import Reporter
-from fastml._solvers.layout import GAP, Fit, Layout
+from fastml._solvers.layout import GAP, INTERCEPT, Fit, Layout
 from fastml._solvers.paths import Paths, batches_well, held_out_sums
 from fastml._threads import Team
 
@@ -55,6 +55,7 @@ class Trials:
     folds: Sequence[Fold]
     kernel_at: Callable[[Any], KernelMatrix]
     score: Callable[[Any, Any, Array], float]  # of a model, its test rows, and their numbers
+    accuracy: Callable[[Array, Array], float] | None  # the same score, from labels alone
     room: int  # bytes
 
     def run(
@@ -130,6 +131,17 @@ class Trials:
     def _scores(
         self, task: Task, fold: Fold, kernel: KernelMatrix, fits: list[Fit], team: Team
     ) -> list[float]:
+        sums = self._test_sums(fold, kernel, np.array([fit.coefficients for fit in fits]), team)
+        if sums is None or self.accuracy is None:
+            return self._scores_of_models(task, fold, kernel, fits, sums, team)
+        intercepts = np.array([fit.figures[:, INTERCEPT] for fit in fits], sums.dtype)
+        winners = _most_votes(sums > -intercepts[..., None], fold.layout.classes)
+        return [self.accuracy(labels, fold.test) for labels in fold.facts["classes_"][winners]]
+
+    def _scores_of_models(
+        self, task: Task, fold: Fold, kernel: KernelMatrix, fits: list[Fit], sums: Array | None,
+        team: Team,
+    ) -> list[float]:  # fmt: skip
         """Each fit becomes a whole model, so that any scorer may ask it anything."""
         train, test = take_rows(self.X, fold.train), take_rows(self.X, fold.test)
         shown = take_rows(self.given, fold.test) if hasattr(self.given, "iloc") else test
@@ -138,7 +150,6 @@ class Trials:
             shown = test
         places, scores = np.zeros(len(fold.costs), np.intp), []
         places[fold.train] = np.arange(len(fold.train))
-        sums = self._test_sums(fold, kernel, np.array([fit.coefficients for fit in fits]), team)
         for step, (C, fit) in enumerate(zip(self._Cs.tolist(), fits, strict=True)):
             team.checkpoint()
             model: Any = copy.copy(self.template)
@@ -151,7 +162,7 @@ class Trials:
                 model.n_features_in_ = len(fold.train)
                 vars(model).pop("feature_names_in_", None)
             if sums is not None:
-                model._expansion = Remembered(model._expansion, test, model._sign() * sums[step])
+                model._expansion = Remembered(model._expansion, test, model._sign() * sums[step].T)
             with self._lock:  # the user's scorer need not be safe for threads
                 scores.append(self.score(model, shown, fold.test))
         return scores
@@ -163,10 +174,19 @@ class Trials:
         layout, shape = fold.layout, (len(tables), len(fold.test), len(fold.layout.pairs))
         if isinstance(kernel, LinearKernel) or 16 * math.prod(shape) > self._settings.cache_bytes:
             return None
-        return held_out_sums(kernel, layout, tables, fold.test, team)
+        return held_out_sums(kernel, layout, tables, fold.test, self._settings.tol, team)
 
     def _progress(self) -> str:
         done = ~np.isnan(self._results[FIT_TIME])
         left = (time.perf_counter() - self._started) * (1 / done.mean() - 1)
         settings = done.all(axis=-1)
         return f"{settings.sum():,} of {settings.size:,} settings done, about {left:.0f} s left"
+
+
+def _most_votes(first_wins: Array, classes: int) -> Array:
+    """From [model, pair, row] to each [model, row]'s class. A tie goes to the earliest."""
+    votes = np.zeros((len(first_wins), classes, first_wins.shape[2]), np.min_scalar_type(classes))
+    for own, duels in enumerate(np.split(first_wins, np.arange(classes - 1, 1, -1).cumsum(), 1)):
+        votes[:, own] += duels.sum(axis=1, dtype=votes.dtype)
+        votes[:, own + 1 :] += ~duels
+    return votes.argmax(axis=1)

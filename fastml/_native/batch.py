@@ -3,7 +3,8 @@
 from math import inf
 from typing import Any, NamedTuple
 
-from fastml._native.jit import helper, native
+from fastml._native.jit import helper, inlined, native
+from fastml._native.matrices import add_lines
 from fastml._native.memory import at, lanes
 from fastml._native.restart import rebalance, rescale
 from fastml._native.selection import intercept, survey
@@ -37,7 +38,7 @@ class Family(NamedTuple):
 
 
 class Space(NamedTuple):
-    """One thread's scratch. `places` has five rows, the last counting 0, 1, 2, ...
+    """One thread's scratch. `places` has four rows, the last counting 0, 1, 2, ...
 
     `block` and `work` may be float32. The gap then allows for the worst that rounding can do.
     """
@@ -48,27 +49,33 @@ class Space(NamedTuple):
     places: Any
 
 
+@inlined
+def _convert(matrix: Any, row: int, first: int, line: Any, count: int) -> None:
+    source = at(matrix, row * matrix.shape[1] + first)
+    for j in range(count):
+        line[j] = source[j]
+
+
 @helper
-def _load(matrix: Any, shared: bool, family: Family, pair: int, space: Space) -> tuple[int, float]:
-    """List where the pair's variables lie, and copy their block. Returns its size and top."""
-    size, own, width = 0, at(space.places, 0), lanes(space.block, VECTOR_BYTES)
+def _load(blocks: Any, shared: bool, family: Family, pair: int, space: Space) -> tuple[int, float]:
+    """List where the pair's variables lie, and assemble their block. Returns its size and top."""
+    size, width, spans = 0, lanes(space.block, VECTOR_BYTES), family.spans
     for side in range(2):
-        first, count = family.spans[pair, side, 0], family.spans[pair, side, 1]
-        for place in range(first, first + count):
-            own[size], space.places[1, size] = place, family.spans[pair, side, 2]
-            space.places[2, size] = family.order[place]
+        for place in range(spans[pair, side, 0], spans[pair, side, 0] + spans[pair, side, 1]):
+            space.places[0, size], space.places[1, size] = spans[pair, side, 2], family.order[place]
             size += 1
     pitch, top = (size + width - 1) // width * width, filled(space.block, 0.0, VECTOR_BYTES)
+    first, second, count = shared * spans[pair, 0, 0], shared * spans[pair, 1, 0], spans[pair, 0, 1]
     for i in range(size):
-        source = at(matrix, (own[i] if shared else i) * matrix.shape[1])
         line = at(space.block, i * pitch)
         store(line, pitch - width, filled(line, 0.0, VECTOR_BYTES))
-        if shared:
-            for j in range(size):
-                line[j] = source[own[j]]
+        if i < count:
+            _convert(blocks[0], first + i, first, line, count)
+            _convert(blocks[1], first + i, second, at(line, count), size - count)
         else:
-            for j in range(size):
-                line[j] = source[j]
+            for j in range(count):
+                line[j] = at(space.block, i)[j * pitch]
+            _convert(blocks[2], second + i - count, second, at(line, count), size - count)
         for j in range(0, pitch, width):
             top = larger(abs(load(line, j, VECTOR_BYTES)), top)
     return size, largest(top)
@@ -78,7 +85,7 @@ def _load(matrix: Any, shared: bool, family: Family, pair: int, space: Space) ->
 def _state(family: Family, pair: int, fold: int, size: int, space: Space) -> None:
     """Write out the variables, their gradient at zero, their bounds and their linear term."""
     for i in range(size):
-        line, row = space.places[1, i], space.places[2, i]
+        line, row = space.places[0, i], space.places[1, i]
         sign = 1.0 if i < family.spans[pair, 0, 1] else -1.0
         bound = family.bounds[fold, row] * family.scales[pair, 0]
         low, high, linear = min(sign * bound, 0.0), max(sign * bound, 0.0), sign
@@ -87,12 +94,6 @@ def _state(family: Family, pair: int, fold: int, size: int, space: Space) -> Non
         space.vectors[0, i] = family.coefficients[fold, 0, line, row]
         space.vectors[1, i] = space.vectors[4, i] = linear
         space.vectors[2, i], space.vectors[3, i] = low, high
-
-
-@helper
-def _subtract_row(gradient: Any, weight: float, line: Any, size: int) -> None:
-    for j in range(size):
-        gradient[j] -= weight * line[j]
 
 
 @helper
@@ -105,27 +106,31 @@ def _doubt(alpha: Any, rounding: float) -> float:
 
 @native
 def solve_each(
-    matrix: Any, shared: bool, family: Family, first: int, last: int,
+    blocks: Any, shared: bool, family: Family, first: int, last: int,
     tol: float, steps_per_row: int, fixed_mass: bool, space: Space,
 ) -> None:  # fmt: skip
-    """Solve pairs `first` to `last`. `matrix` covers all of `order` if `shared`, else one pair.
+    """Solve pairs `first` to `last`.
 
-    A pair's later scales are skipped once one misses `tol`.
+    `blocks` hold the kernel within the first class, from it to the second, and within the second.
+    If `shared`, each is the one matrix of all of `order`. A pair's later scales are skipped once
+    one misses `tol`.
     """
     block, vectors, places, figures = space.block, space.vectors, space.places, family.figures
-    width, moved, moves = lanes(block, VECTOR_BYTES), places[3], vectors[7:]
+    width, moved, moves = lanes(block, VECTOR_BYTES), places[2], vectors[7:]
     for pair in range(first, last):
-        size, top_value = _load(matrix, shared, family, pair, space)
+        size, top_value = _load(blocks, shared, family, pair, space)
         pitch = (size + width - 1) // width * width
         rounding = (top_value + _TINY) * (_ROUNDING_32 if block.itemsize == 4 else _ROUNDING_64)
-        alpha, gradient, members = vectors[0][:size], vectors[1][:size], places[4][:size]
+        alpha, gradient, members = vectors[0][:size], vectors[1][:size], places[3][:size]
         local = Variables(alpha, gradient, vectors[2][:size], vectors[3][:size], family.epsilon)
         for fold in range(len(family.bounds)):
             _state(family, pair, fold, size, space)
             rebalance(alpha, local.low, local.high)
+            count = 0
             for i in range(size):
-                if alpha[i] != 0:
-                    _subtract_row(at(gradient, 0), alpha[i], at(block, i * pitch), size)
+                moved[count], moves[0, count] = i, alpha[i]
+                count += alpha[i] != 0
+            add_lines(at(block, 0), pitch, moved[:count], at(moves, 0), -1.0, gradient)
 
             doubt, growth = _doubt(alpha, rounding), 1.0
             for scale in range(family.scales.shape[1]):
@@ -139,9 +144,7 @@ def solve_each(
                         max(0.98 * tol - 1.5 * doubt, tol / 4),
                         steps_per_row * size - steps, moved, moves,
                     )  # fmt: skip
-                    for i in range(count):
-                        line = at(block, moved[i] * pitch)
-                        _subtract_row(at(gradient, 0), moves[0, i], line, size)
+                    add_lines(at(block, 0), pitch, moved[:count], at(moves, 0), -1.0, gradient)
                     top, bottom, _, _ = survey(local, vectors[5], vectors[6])
                     steps, doubt = steps + more, _doubt(alpha, rounding)
                     gap = top - bottom + doubt
@@ -153,7 +156,7 @@ def solve_each(
                 offset = intercept(local)
                 figures[fold, scale, pair, 0], figures[fold, scale, pair, 1] = offset, steps
                 for i in range(size):
-                    line_number, row = places[1, i], places[2, i]
+                    line_number, row = places[0, i], places[1, i]
                     family.coefficients[fold, scale, line_number, row] = alpha[i]
                     if family.held_out.size and local.low[i] == local.high[i]:
                         family.held_out[line_number, row] = vectors[4, i] - gradient[i] + offset

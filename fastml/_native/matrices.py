@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastml._native.jit import native
+from fastml._native.jit import helper, native
 from fastml._native.memory import at
 
 _BAND = 16  # rows turned together: each write then fills whole cache lines
@@ -30,21 +30,27 @@ def gather(matrix: Any, rows: Any, columns: Any, out: Any, out_rows: Any) -> Non
             line[j] = source[columns[j]]
 
 
-@native
-def add_rows(matrix: Any, rows: Any, weights: Any, first: int, sums: Any) -> None:
-    """sums += weights @ matrix[rows, first : first + len(sums)], in float64."""
-    out, pitch = at(sums, 0), matrix.shape[1]
-    whole = len(rows) - len(rows) % 4
+@helper
+def add_lines(lines: Any, pitch: int, rows: Any, weights: Any, sign: float, sums: Any) -> None:
+    """Four lines to a pass over the sums."""
+    out, whole = at(sums, 0), len(rows) - len(rows) % 4
     for r in range(0, whole, 4):
-        a, b = at(matrix, rows[r] * pitch + first), at(matrix, rows[r + 1] * pitch + first)
-        c, d = at(matrix, rows[r + 2] * pitch + first), at(matrix, rows[r + 3] * pitch + first)
-        wa, wb, wc, wd = weights[r], weights[r + 1], weights[r + 2], weights[r + 3]
+        a, b = at(lines, rows[r] * pitch), at(lines, rows[r + 1] * pitch)
+        c, d = at(lines, rows[r + 2] * pitch), at(lines, rows[r + 3] * pitch)
+        wa, wb = sign * weights[r], sign * weights[r + 1]
+        wc, wd = sign * weights[r + 2], sign * weights[r + 3]
         for j in range(len(sums)):
             out[j] += (wa * a[j] + wb * b[j]) + (wc * c[j] + wd * d[j])
     for r in range(whole, len(rows)):
-        a, wa = at(matrix, rows[r] * pitch + first), weights[r]
+        a, wa = at(lines, rows[r] * pitch), sign * weights[r]
         for j in range(len(sums)):
             out[j] += wa * a[j]
+
+
+@native
+def add_rows(matrix: Any, rows: Any, weights: Any, first: int, sums: Any) -> None:
+    """sums += weights @ matrix[rows, first : first + len(sums)], in float64."""
+    add_lines(at(matrix, first), matrix.shape[1], rows, weights, 1.0, sums)
 
 
 @native

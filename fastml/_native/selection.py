@@ -1,6 +1,6 @@
 """Measuring the gap and choosing the next working set."""
 
-from math import inf
+from math import copysign, inf
 from typing import Any
 
 from fastml._native.jit import helper, inlined, native
@@ -122,23 +122,18 @@ def intercept(variables: Variables) -> float:
     slack = 0.0
     for v in range(len(alpha)):
         slack = max(slack, _AT_BOUND * abs(alpha[v]))
-    top, bottom, slopes, free = -inf, inf, 0.0, 0
+    # A variable within rounding of a bound must not pin the range to one end.
+    slopes, free = 0.0, 0
     for v in range(len(alpha)):
-        # A variable within rounding of a bound must not pin the range to one end.
         a = alpha[v]
-        a = (
-            0.0
-            if abs(a) <= slack
-            else high[v]
-            if high[v] - a <= slack
-            else low[v]
-            if a - low[v] <= slack
-            else a
-        )
-        gain = gradient[v] + rise_offset(a, high[v], epsilon)
-        top, bottom = max(top, gain), min(bottom, gradient[v] + fall_offset(a, low[v], epsilon))
-        if is_free(a, low[v], high[v]):
-            slopes, free = slopes + gain, free + 1
+        inside = (abs(a) > slack) & (high[v] - a > slack) & (a - low[v] > slack)
+        slopes += inside * (gradient[v] - copysign(1.0, a) * epsilon)
+        free += inside
     if free:
         return slopes / free
+    top, bottom = -inf, inf
+    for v in range(len(alpha)):
+        a = 0.0 if abs(alpha[v]) <= slack else high[v] if high[v] - alpha[v] <= slack else low[v]
+        top = max(top, gradient[v] + rise_offset(a, high[v], epsilon))
+        bottom = min(bottom, gradient[v] + fall_offset(a, low[v], epsilon))
     return _middle(top, bottom)

@@ -1,5 +1,8 @@
 """A short cut for small problems: plain SMO on whole blocks, many problems to a compiled call."""
 
+from functools import cache, lru_cache
+from threading import get_ident
+
 import numpy as np
 
 from fastml._arrays import Array, aligned_empty, round_up
@@ -55,30 +58,38 @@ def solve_batch(
     shared |= len(layout.pairs) == 1
     matrix = kernel.block(order, order, team) if shared else None
     pitch = round_up(longest, VECTOR_BYTES // 4)
+    members = np.split(order, layout.sizes.cumsum()[:-1])
 
-    def space_of(dtype: type) -> batch.Space:
+    @cache
+    def space_of(dtype: type, thread: int) -> batch.Space:
         return batch.Space(
             aligned_empty((longest, pitch), dtype),
             aligned_empty((smo.WORK_ROWS, pitch), dtype),
             np.empty((batch.VECTORS, pitch)),
-            np.tile(np.arange(pitch), (5, 1)),
+            np.tile(np.arange(pitch), (4, 1)),
         )
+
+    def between(first: int, second: int) -> Array:
+        return kernel.block(members[first], members[second], Team(1))
+
+    @lru_cache(max(2, cache_bytes // (16 * int(layout.sizes.max()) ** 2)))  # in half of the cache
+    def within(label: int) -> Array:
+        return between(label, label)
 
     def work(part: slice) -> None:
         rough = problems > 1 and tol >= _FLOAT32_TOL
-        spaces = list(map(space_of, (np.float32, np.float64) if rough else (np.float64,)))
         step = part.stop - part.start if shared and problems == 1 else 1
         for pair in range(part.start, part.stop, step):
-            own = matrix
-            if own is None:
-                own = kernel.block(rows := layout.rows_of(pair), rows, Team(1))
-            for space in spaces:
+            i, j = layout.pairs[pair].tolist()
+            blocks = (matrix,) * 3 if shared else (within(i), between(i, j), within(j))
+            for dtype in (np.float32, np.float64) if rough else (np.float64,):
                 team.checkpoint()
                 steps_per_row = 1 if team.out_of_time else SMO_STEPS
                 # False is an argument so that this shares its compiled SMO with the general solver.
                 batch.solve_each(
-                    own, shared, family, pair, pair + step, tol, steps_per_row, False, space
-                )
+                    blocks, shared, family, pair, pair + step, tol, steps_per_row, False,
+                    space_of(dtype, get_ident()),
+                )  # fmt: skip
                 if not rough or (family.figures[:, :, pair, GAP] <= tol).all():
                     break
 

@@ -1,10 +1,11 @@
 """The solutions for several folds and a rising series of C, each started from the last."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastml._arrays import Array, aligned_empty, round_up, row_blocks
+from fastml._arrays import Array, Matrix, aligned_empty, round_up, row_blocks
 from fastml._kernels.matrix import KernelMatrix
 from fastml._native import one_vs_one
 from fastml._solvers.batch import family_of, may_batch, solve_batch
@@ -16,6 +17,7 @@ from fastml._solvers.single import median_target
 from fastml._threads import Team
 
 _SUPPORT_ROWS, _TEST_PANELS = 128, 17  # an odd width spreads a panel over the first cache
+_MASS_PER_LENGTH = 8  # beyond, a long sum's own rounding outgrows that of its terms
 _BATCHED_ROWS = 800  # of one problem; a family repays a larger block than one fit does
 
 
@@ -25,27 +27,37 @@ def batches_well(layout: Layout, settings: Settings) -> bool:
 
 
 def held_out_sums(
-    kernel: KernelMatrix, layout: Layout, tables: Array, test: Array, team: Team
+    kernel: KernelMatrix, layout: Layout, tables: Array, test: Array, tol: float, team: Team
 ) -> Array:
-    """[model, test row, pair] without intercepts, for tables of coefficients that share values."""
+    """[model, pair, test row] without intercepts, for the coefficients of rising values of C."""
     used = layout.order[np.asarray(tables.any(axis=(0, 1)))[layout.order]]
     by_class = np.split(used, np.bincount(layout.labels[used]).cumsum()[:-1])
-    (models, lines, _), pairs, width = tables.shape, len(layout.pairs), one_vs_one.SUM_BYTES // 8
-    out = np.empty((models, round_up(len(test), width), pairs))
-    space = aligned_empty((_TEST_PANELS, models, pairs, width), np.float64)
-    terms = models * lines * _SUPPORT_ROWS + 1
-    scratch = np.empty(terms, np.int64), np.empty(terms, np.int64), np.empty(terms)
-    for part in row_blocks(out.shape[1], 1, _TEST_PANELS * width):
+    kernel = _precise_enough(kernel, layout.by_pair(tables[-1]), test, tol)
+    (models, lines, _), pairs, dtype = tables.shape, len(layout.pairs), kernel.dtype
+    width, terms = one_vs_one.SUM_BYTES // dtype.itemsize, models * lines * _SUPPORT_ROWS + 1
+    out = np.empty((models, pairs, round_up(len(test), width)), dtype)
+    space = aligned_empty((_TEST_PANELS, models, pairs, width), dtype)
+    scratch = np.empty(terms, np.int64), np.empty(terms, np.int64), np.empty(terms, dtype)
+    for part in row_blocks(out.shape[2], 1, _TEST_PANELS * width):
         sums, columns = space[: (part.stop - part.start) // width], test[part]
-        values = aligned_empty((_SUPPORT_ROWS, len(sums) * width), np.float64)
+        values = aligned_empty((_SUPPORT_ROWS, (len(sums) | 1) * width), dtype)
         sums[:], values[:, len(columns) :] = 0, 0
         for own, support in enumerate(by_class):
             for some in row_blocks(len(support), 1, _SUPPORT_ROWS):
                 team.checkpoint()
                 kernel.fill(support[some], columns, values[: some.stop - some.start], team)
                 one_vs_one.add_class_terms(values, support[some], own, tables, scratch, sums)
-        out[:, part].reshape(models, -1, width, pairs)[:] = sums.transpose(1, 0, 3, 2)
-    return out[:, : len(test)]
+        out[..., part].reshape(models, pairs, -1, width)[:] = sums.transpose(1, 2, 0, 3)
+    return out[..., : len(test)]
+
+
+def _precise_enough(kernel: KernelMatrix, alphas: Matrix, test: Array, tol: float) -> KernelMatrix:
+    """The float32 twin, if its values and sums err by less than the solver may."""
+    if (twin := kernel.in_float32()) is None:
+        return kernel
+    length, mass = math.sqrt(alphas.power(2).sum(axis=1).max()), abs(alphas).sum(axis=1).max()
+    doubt = float(twin.error_scale(test).max()) * max(length, mass / _MASS_PER_LENGTH)
+    return twin if doubt * float(np.finfo(np.float32).eps) <= tol else kernel
 
 
 @dataclass
