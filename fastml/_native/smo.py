@@ -168,7 +168,6 @@ def optimise(
     count = 0
     for k in range(size):
         move = alpha[members[k]] - moves[k]
-        if move != 0:
-            moved[count], moves[count] = members[k], move
-            count += 1
+        at(moved, 0)[count], moves[count] = members[k], move
+        count += move != 0
     return steps, count, max(top - bottom, other_gap)
