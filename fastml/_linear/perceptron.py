@@ -1,6 +1,7 @@
 """Epochs of one binary perceptron, and scikit-learn's rule for when to stop."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from fastml._arrays import Array
 from fastml._linear.design import Design
+from fastml._linear.relay import Relay, worth_relaying
 from fastml._native import perceptron as loop
 from fastml._native.shuffling import shuffle
 from fastml._outcome import Outcome
@@ -149,7 +151,7 @@ class PerceptronTrainer:
         return float(numbers[loop.LOSS]), float(numbers[loop.PENALTY]), int(numbers[loop.MISTAKES])
 
     def _visit_shuffled(self) -> None:
-        """A second thread, if it pays, prepares the next epoch's order meanwhile."""
+        """A second thread, if it pays, prepares the next epoch's order and fetches rows."""
 
         def prepare() -> None:
             self._next_order = self._order.copy()
@@ -158,21 +160,27 @@ class PerceptronTrainer:
         if self._next_order is None:
             prepare()
         self._order, self._next_order = self._next_order, None
-        jobs = [lambda: self._visit(self._order)]
-        if (
-            len(self._result.costs) + 1 < self._schedule.max_iter
-            and len(self._order) > _WORTH_A_THREAD
-        ):
-            jobs.append(prepare)
-        self._design.team.each(lambda job: job(), jobs)
+        design, jobs = self._design, [lambda: self._visit(self._order)]
+        more_epochs = len(self._result.costs) + 1 < self._schedule.max_iter
+        if worth_relaying(design.native) and design.team.size > 1 and not self._rule.cut:
+            relay = Relay(design.native, self._steps, self._order)
+            jobs = [lambda: self._train_on(relay), relay.fetch]
+        if more_epochs and len(self._order) > _WORTH_A_THREAD:
+            jobs.insert(1, prepare)
+        design.team.each(lambda job: job(), jobs)
 
     def _visit(self, order: Array) -> None:
-        design, train = self._design, loop.train_with_l1 if self._rule.cut else loop.train
+        design = self._design
         sweeps = design.features / (1 + self._rule.norm_interval) * 10 if self._rule.cut else 0
         resets = design.features * (1 - self._rule.decay)
-        for chunk in design.chunks(order, extra_cost=sweeps + resets):
+        chunks = design.chunks(order, extra_cost=sweeps + resets)
+        self._train_on((design.native, chunk, self._steps) for chunk in chunks)
+
+    def _train_on(self, chunks: Iterable[tuple[Any, Array, Array]]) -> None:
+        design, train = self._design, loop.train_with_l1 if self._rule.cut else loop.train
+        for chunk in chunks:
             design.team.checkpoint()
-            train(design.native, chunk, self._steps, design.features, self._rule, self._state)
+            train(*chunk, design.features, self._rule, self._state)
         loop.settle(self._rule, self._state, design.features)
 
     def _planes(self) -> Array:

@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from bench import reference
 from fastml import Perceptron
+from fastml._linear.relay import worth_relaying
 from fastml._native.shuffling import shuffle
 from tests.support import blobs, text_like
 
@@ -167,3 +168,19 @@ def test_only_one_class_has_weight_as_in_a_bootstrap():
     assert_same(Perceptron(**options).fit(X, y, sample_weight=y), theirs)
     with pytest.raises(ValueError, match="class_weight is zero"):
         Perceptron(class_weight={0: 0, 1: 0}).fit(X, y)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rows_fetched_by_a_second_thread_give_the_same_model(dtype):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(150_000, 60)).astype(dtype)
+    y, weights = X[:, 0] > rng.normal(size=len(X)), rng.uniform(size=len(X))
+    assert worth_relaying(X)
+    one, two = (
+        Perceptron(max_iter=3, tol=None, penalty="l2", average=True, n_jobs=n).fit(
+            X, y, sample_weight=weights
+        )
+        for n in (1, 2)
+    )
+    assert_array_equal(one.coef_, two.coef_)
+    assert_array_equal(one.cost_history_, two.cost_history_)

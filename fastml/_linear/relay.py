@@ -1,0 +1,54 @@
+"""Dense rows in random order, with a second thread fetching some of them ahead.
+
+One core can wait for only so many scattered reads at a time. The reader never waits for the
+fetcher: a chunk that is not ready is read where it lies. The order is the same either way.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+
+import numpy as np
+
+from fastml._arrays import Array, aligned_empty, read_only, row_blocks
+
+_CHUNK_BYTES, _BUFFERS = 1 << 20, 6
+_LEAD = 4  # chunks; the reader gets through about three fetched ones while one is fetched
+_BEYOND_CACHES = 32 << 20  # bytes
+_LONGEST_ROW = 2048  # bytes; the processor streams a longer one as fast as any
+_PATIENCE = 0.05  # seconds; a reader that frees no buffer so soon has stopped, or needs no help
+
+
+def worth_relaying(X: object) -> bool:
+    return isinstance(X, np.ndarray) and X.nbytes > _BEYOND_CACHES and X[0].nbytes < _LONGEST_ROW
+
+
+class Relay:
+    """Yields a table, the order of its rows, and one value for each row."""
+
+    def __init__(self, X: Array, values: Array, order: Array) -> None:
+        self._X, self._values, size = X, values, _CHUNK_BYTES // X[0].nbytes
+        self._chunks = [order[part] for part in row_blocks(len(order), 1, size)]
+        self._in_turn, self._reading = np.arange(size), 0
+        self._ready: dict[int, tuple[Array, Array]] = {}
+        self._free: SimpleQueue[tuple[Array, Array]] = SimpleQueue()
+        for _ in range(_BUFFERS):
+            self._free.put((aligned_empty((size, X.shape[1]), X.dtype), np.empty(size)))
+
+    def __iter__(self) -> Iterator[tuple[Array, Array, Array]]:
+        for self._reading, chunk in enumerate(self._chunks):
+            if fetched := self._ready.get(self._reading):
+                yield read_only(fetched[0]), self._in_turn[: len(chunk)], fetched[1]
+            else:
+                yield self._X, chunk, self._values
+            for passed in [place for place in list(self._ready) if place <= self._reading]:
+                self._free.put(self._ready.pop(passed))
+
+    def fetch(self) -> None:
+        place = 0
+        with suppress(Empty):
+            while (place := max(place + 1, self._reading + _LEAD)) < len(self._chunks):
+                buffers, chunk = self._free.get(timeout=_PATIENCE), self._chunks[place]
+                for source, buffer in zip((self._X, self._values), buffers, strict=True):
+                    source.take(chunk, 0, buffer[: len(chunk)], "clip")  # "raise" would copy twice
+                self._ready[place] = buffers
