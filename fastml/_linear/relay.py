@@ -7,6 +7,7 @@ fetcher: a chunk that is not ready is read where it lies. The order is the same 
 from collections.abc import Iterator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
+from typing import TypeGuard
 
 import numpy as np
 
@@ -19,7 +20,7 @@ _LONGEST_ROW = 2048  # bytes; the processor streams a longer one as fast as any
 _PATIENCE = 0.05  # seconds; a reader that frees no buffer so soon has stopped, or needs no help
 
 
-def worth_relaying(X: object) -> bool:
+def worth_relaying(X: object) -> TypeGuard[Array]:
     return isinstance(X, np.ndarray) and X.nbytes > _BEYOND_CACHES and X[0].nbytes < _LONGEST_ROW
 
 
@@ -36,12 +37,13 @@ class Relay:
             self._free.put((aligned_empty((size, X.shape[1]), X.dtype), np.empty(size)))
 
     def __iter__(self) -> Iterator[tuple[Array, Array, Array]]:
-        for self._reading, chunk in enumerate(self._chunks):
-            if fetched := self._ready.get(self._reading):
+        for place, chunk in enumerate(self._chunks):
+            self._reading = place
+            if fetched := self._ready.get(place):
                 yield read_only(fetched[0]), self._in_turn[: len(chunk)], fetched[1]
             else:
                 yield self._X, chunk, self._values
-            for passed in [place for place in list(self._ready) if place <= self._reading]:
+            for passed in [other for other in list(self._ready) if other <= place]:
                 self._free.put(self._ready.pop(passed))
 
     def fetch(self) -> None:
