@@ -14,6 +14,7 @@ import numpy as np
 from fastml._arrays import Array, aligned_empty, read_only, row_blocks
 
 _CHUNK_BYTES, _BUFFERS = 1 << 20, 6
+_FEWEST_CHUNKS = 120  # so that the buffers hold a twentieth of the rows at most
 _LEAD = 4  # chunks; the reader gets through about three fetched ones while one is fetched
 _BEYOND_CACHES = 32 << 20  # bytes
 _LONGEST_ROW = 2048  # bytes; the processor streams a longer one as fast as any
@@ -28,7 +29,8 @@ class Relay:
     """Yields a table, the order of its rows, and one value for each row."""
 
     def __init__(self, X: Array, values: Array, order: Array) -> None:
-        self._X, self._values, size = X, values, _CHUNK_BYTES // X[0].nbytes
+        self._X, self._values = X, values
+        size = min(_CHUNK_BYTES // X[0].nbytes, len(X) // _FEWEST_CHUNKS)
         self._chunks = [order[part] for part in row_blocks(len(order), 1, size)]
         self._in_turn, self._reading = np.arange(size), 0
         self._ready: dict[int, tuple[Array, Array]] = {}

@@ -19,7 +19,7 @@ _TRIES = 3
 
 
 class Family(NamedTuple):
-    """Each pair of `_solvers.layout`, with each fold's `bounds` times each of the pair's `scales`.
+    """Each pair of `_solvers.layout`, with each fold's `bounds` times the pair's rising `scales`.
 
     `targets` is empty for classes. `coefficients[fold, scale, line, row]` holds
     the starts on entry. `figures[fold, scale, pair]` gets the intercept, the steps and the gap.
@@ -132,13 +132,13 @@ def solve_each(
                 count += alpha[i] != 0
             add_lines(at(block, 0), pitch, moved[:count], at(moves, 0), -1.0, gradient)
 
-            doubt, growth = _doubt(alpha, rounding), 1.0
+            doubt, gap, offset, pressed = _doubt(alpha, rounding), inf, 0.0, True
             for scale in range(family.scales.shape[1]):
-                if scale:
+                steps = 0
+                if scale and pressed:
                     ratio = family.scales[pair, scale] / family.scales[pair, scale - 1]
-                    growth = rescale(local, vectors[4], ratio)
-                steps, gap, doubt = 0, inf, growth * doubt
-                for _ in range(_TRIES):
+                    doubt *= rescale(local, vectors[4], ratio)
+                for _ in range(_TRIES * pressed):  # wider bounds change nothing if none is reached
                     more, count, _ = optimise(
                         block, local, fixed_mass, members, space.work, 0.0,
                         max(0.98 * tol - 1.5 * doubt, tol / 4),
@@ -147,17 +147,18 @@ def solve_each(
                     add_lines(at(block, 0), pitch, moved[:count], at(moves, 0), -1.0, gradient)
                     top, bottom, _, _ = survey(local, vectors[5], vectors[6])
                     steps, doubt = steps + more, _doubt(alpha, rounding)
-                    gap = top - bottom + doubt
+                    gap, offset = top - bottom + doubt, intercept(local)
                     if not gap > tol > doubt:
                         break
                 figures[fold, scale, pair, 2] = gap
                 if not gap < inf:
                     break
-                offset = intercept(local)
                 figures[fold, scale, pair, 0], figures[fold, scale, pair, 1] = offset, steps
+                pressed = False
                 for i in range(size):
-                    line_number, row = places[0, i], places[1, i]
-                    family.coefficients[fold, scale, line_number, row] = alpha[i]
+                    line_number, row, a = places[0, i], places[1, i], alpha[i]
+                    family.coefficients[fold, scale, line_number, row] = a
+                    pressed |= (a != 0) & ((a == local.low[i]) | (a == local.high[i]))
                     if family.held_out.size and local.low[i] == local.high[i]:
                         family.held_out[line_number, row] = vectors[4, i] - gradient[i] + offset
                 if gap > tol:

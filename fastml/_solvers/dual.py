@@ -32,6 +32,7 @@ Watcher = Callable[[Level, int], None]
 _SMALLEST_SET, _LARGEST_SET = 256, 2048
 ONE_BLOCK = 400  # variables; up to here the whole kernel block is cheaper than more rounds
 _ROUND_REDUCTION = 0.1  # of the gap; going further is wasted while other variables are stale
+_FIRST_SHRINKING = 0.15  # of the gap; a rough start parks rows that will be needed again
 SMO_STEPS = 50  # per member and round; more means that SMO is crawling
 _SMO_STEPS_BEFORE_NEWTON = 4
 _NEWTON_STEPS = 10  # per member; a variable seldom enters and leaves more than a few times
@@ -236,7 +237,7 @@ class DualSolver:
 
     def _descend(self, level: Level, target: float) -> Outcome:
         """Bring the level's gap down to `target`. It is surveyed on entry and on return."""
-        members, audit = np.empty(0, np.int64), Audit(level)
+        members, audit, first = np.empty(0, np.int64), Audit(level), level is self._level
         while level.gap > target:
             self._team.checkpoint()
             if self.steps == self._settings.max_iter:
@@ -254,7 +255,9 @@ class DualSolver:
             size = self._set_size(level.size, 0 if spread_out else level.free)
             shrinkable = self._settings.shrinking and level.size > ONE_BLOCK
             if shrinkable and level.violators < level.values.shrink_below * level.size:
-                outcome, inner_gap = self._descend_shrunk(level, level.violating(), target)
+                aim = _FIRST_SHRINKING * level.gap
+                aim, first = aim if first and aim > 3 * target else target, False
+                outcome, inner_gap = self._descend_shrunk(level, level.violating(), aim)
                 # An inner level that is stuck near its optimum need not hold back the others.
                 if outcome is Outcome.STALLED and inner_gap > _ROUND_REDUCTION * level.gap:
                     return outcome

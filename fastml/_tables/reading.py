@@ -110,7 +110,9 @@ def _workbook(path: Path, sheet: str | int | None, header: bool | None) -> Sourc
             if sheet is not None and chosen is None:
                 raise ValueError(f"It has no sheet {sheet!r}, only {names}.")
             for name in names if sheet is None else [chosen]:
-                cells = book.parse(name, header=None, dtype=object, na_filter=False).fillna("")
+                cells = pd.read_excel(
+                    book, name, header=None, dtype=object, na_filter=False
+                ).fillna("")
                 if len(cells) > 2 and cells.shape[1] > 1:  # more than a cover note
                     break
     except CalamineError as error:

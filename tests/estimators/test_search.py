@@ -16,6 +16,9 @@ X2, Y2 = blobs(200)
 PROBLEMS = {
     "binary": (*blobs(1300), {}),
     "many classes": (*blobs(600, 6), {"class_weight": "balanced"}),
+    "many small pairs": (*blobs(2200, 9), {"cv": 2}),
+    "broken ties": (*blobs(600, 6), {"break_ties": True}),
+    "scorer of many classes": (*blobs(600, 6), {"scoring": "f1_macro"}),
     "large pairs": (*blobs(1800, 3), {"cv": 3}),
     "wide": (blobs(900, 3, features=300)[0] / 4, blobs(900, 3)[1], {"cv": 2}),
     "sparse": (*text_like(500, 400, 10), {"scoring": "roc_auc"}),
@@ -58,6 +61,18 @@ def test_regression_scores_are_those_of_grid_search(rows, form):
     theirs = GridSearchCV(svm.SVR(), grid, **searching).fit(X, y + 50).cv_results_
     assert ours.cv_results_["params"] == theirs["params"]
     assert_allclose(ours.cv_results_["mean_test_score"], theirs["mean_test_score"], atol=5e-4)
+
+
+@pytest.mark.parametrize("C", [1, 1e5])
+def test_held_out_decisions_are_within_tol_of_the_models_own(C):
+    def error(model, X, y):
+        shared = model.decision_function(X)
+        return np.abs(
+            shared[1:] - model.decision_function(X[1:])
+        ).max()  # other rows are not shared
+
+    search = SVCCV(Cs=[C], gammas=[0.01], cv=2, scoring=error).fit(*blobs(1000))
+    assert search.best_score_ < search.tol
 
 
 def test_default_grids_follow_the_scale_of_the_data():
