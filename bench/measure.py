@@ -52,6 +52,7 @@ def save(name: str, results: Any) -> None:
         "versions": {"Python": platform.python_version()}
         | {package: installed[package] for package in _PACKAGES if package in installed},
     }
+    RESULTS.mkdir(exist_ok=True)
     draft = RESULTS / f"{name}.tmp"
     draft.write_text(json.dumps({**setting, "results": results}, indent=1, default=float) + "\n")
     draft.replace(RESULTS / f"{name}.json")
