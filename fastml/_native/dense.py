@@ -70,6 +70,16 @@ def measure_strip(
     store(out, 5 * pitch, s5)
 
 
+@inlined
+def measure_row(measure: int, row: Any, panel: Any, features: int, out: Any) -> None:
+    """A strip's first row, rounded alike. One row to predict should not pay for six."""
+    sums = filled(panel, 0.0, VECTOR_BYTES)
+    for feature in range(features):
+        column = load(panel, feature * lanes(panel, VECTOR_BYTES), VECTOR_BYTES)
+        sums = _accumulate(measure, sums, column, row[feature])
+    store(out, 0, sums)
+
+
 @native
 def sweep(
     formula: Formula, points: Any, rows: Any, panels: Any, count: int,
@@ -98,8 +108,9 @@ def sweep(
             )
             for column in range(0, used, width):
                 panel, out = at(panels, (first + column) * features), at(tile, column)
-                # Each constant measure compiles to a loop of its own.
-                if formula.measure == DOT:
+                if top == last:
+                    measure_row(formula.measure, strip[0], panel, features, out)
+                elif formula.measure == DOT:  # each constant measure compiles to its own loop
                     measure_strip(DOT, strip, panel, features, out, pitch)
                 elif formula.measure == SQUARED_DISTANCE:
                     measure_strip(SQUARED_DISTANCE, strip, panel, features, out, pitch)

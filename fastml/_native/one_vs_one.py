@@ -5,7 +5,7 @@ Pairs run (0, 1), (0, 2), ..., (1, 2), ...; a positive decision votes for the pa
 
 from typing import Any
 
-from fastml._native.dense import STRIP, measure_strip
+from fastml._native.dense import STRIP, measure_row, measure_strip
 from fastml._native.jit import native
 from fastml._native.memory import at, lanes, on_stack
 from fastml._native.tiles import DOT
@@ -36,7 +36,10 @@ def add_decisions(values: Any, coefficients: Any, class_starts: Any, decisions: 
             )
             for first in range(0, classes - 1, width):
                 panel = at(coefficients, first * coefficients.shape[1] + start * width)
-                measure_strip(DOT, strip, panel, count, tile, width)
+                if top == last:
+                    measure_row(DOT, strip[0], panel, count, tile)
+                else:
+                    measure_strip(DOT, strip, panel, count, tile, width)
                 for line in range(first, min(first + width, classes - 1)):
                     i, j = (line, own) if line < own else (own, line + 1)
                     pair = i * (2 * classes - i - 1) // 2 + j - i - 1

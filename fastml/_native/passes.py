@@ -7,7 +7,7 @@ from typing import Any
 
 from fastml._native.jit import helper, native
 from fastml._native.memory import at, lanes
-from fastml._native.rows import add_row, entries, feature_of, prefetch_row, row_dot
+from fastml._native.rows import add_row, add_row_and_dot, entries, feature_of, prefetch_row, row_dot
 from fastml._native.vectors import VECTOR_BYTES, filled, load, multiply_add, store
 
 OUTER_ROWS = 64  # staged together, so that the sums are read and written once for them all
@@ -48,17 +48,19 @@ def add_residual_rows(
 
     Empty `targets` count as zero.
     """
-    constant = squares = 0.0
+    constant = squares = factor = 0.0
+    last = start  # the row whose share is still to be added
     for row in range(start, stop):
         if weights[row] != 0:
-            error = row_dot(X, row, at(plane, 0)) + plane[features]
+            error = add_row_and_dot(X, last, factor, at(sums, 0), row, at(plane, 0))
+            error += plane[features]
             if len(targets):
                 error -= targets[row]
-            ahead = min(row + 1, stop - 1)
-            prefetch_row(X, ahead, ahead)
-            add_row(X, row, weights[row] * error, at(sums, 0))
-            constant += weights[row] * error
-            squares += weights[row] * error * error
+            last, factor = row, weights[row] * error
+            constant += factor
+            squares += factor * error
+    if factor != 0:
+        add_row(X, last, factor, at(sums, 0))
     sums[features] += constant
     sums[len(sums) - 1] += squares
 

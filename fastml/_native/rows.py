@@ -21,6 +21,7 @@ from fastml._native.vectors import (
 
 ROW_BYTES = 8 * ROW_LANES
 _STEADY_RUN = 2 * ROW_LANES
+_STREAM_BYTES = 2048  # ahead of a loop that reads rows in order
 _SHORT_ROW = 24  # entries
 _PREFETCHED_BYTES = 1024  # of a row; the processor follows a longer one by itself
 
@@ -124,6 +125,29 @@ def _sparse_add(X: Any, row: int, factor: float, plane: Any) -> None:
 
 
 add_row = by_form(_dense_add, _sparse_add)
+
+
+def _dense_add_and_dot(X: Any, row: int, factor: float, sums: Any, other: int, plane: Any) -> float:
+    (values, count), coming = entries(X, row), entries(X, other)[0]
+    whole, dots = count - count % ROW_LANES, filled(plane, 0.0, ROW_BYTES)
+    for k in range(0, whole, ROW_LANES):
+        prefetch(coming, k + lanes(coming, _STREAM_BYTES))
+        dots = multiply_add(load_row(coming, k, None), load(plane, k, ROW_BYTES), dots)
+        store(sums, k, load(sums, k, ROW_BYTES) + load_row(values, k, None) * factor)
+    left = count - whole
+    if left:
+        dots = multiply_add(load_row(coming, whole, left), load(plane, whole, ROW_BYTES), dots)
+        store(sums, whole, load(sums, whole, ROW_BYTES) + load_row(values, whole, left) * factor)
+    return total(dots)
+
+
+def _sparse_add_and_dot(X: Any, row: int, factor: float, sums: Any, other: int, plane: Any) -> float:
+    add_row(X, row, factor, sums)
+    return row_dot(X, other, plane)
+
+
+add_row_and_dot = by_form(_dense_add_and_dot, _sparse_add_and_dot)
+"""`add_row` of one row and `row_dot` of another, so that memory is never idle."""
 
 
 def _dense_prefetch(X: Any, row: int, later_row: int) -> None:
