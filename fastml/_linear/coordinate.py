@@ -42,13 +42,12 @@ def solve_by_coordinates(
         unchecked, account.iterations = unchecked + 1, math.ceil(passes)
         order, slack = order[order >= 0], _SLACK_SHARE * sums[1]
 
-        penalty = inner(live, strengths * live) / 2
         spent = passes >= min(_MOST_PASSES, account.max_iter / 2) or account.spent
-        objective = account.objective if account.objective < math.inf else 2 * penalty
+        objective = account.objective if account.objective < math.inf else inner(live, live)
         if spent or unchecked == _EPOCHS_PER_CHECK or not sums[0] > account.aim * objective:
             loss.score(planes, loss.scores)
             value, gap = loss.measure()
-            if account.record(planes, value + penalty, gap):
+            if account.record(planes, value + inner(live, strengths * live) / 2, gap):
                 return True
             if spent or (passes >= _TRIAL_PASSES and account.gap > _HOPELESS_GAP):
                 return False

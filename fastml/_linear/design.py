@@ -18,6 +18,7 @@ from fastml._threads import Team
 
 NOTHING = np.empty(0)
 _ENTRIES_AT_ONCE = 1 << 24  # in a serial loop, between chances for Ctrl-C
+_LISTED = 1024  # rows looked through at a time for those that have weight
 _SAMPLE_ROWS = 256
 
 
@@ -168,7 +169,7 @@ class Design(Passes):
     def combine(self, weights: Array) -> Array:
         def work(start: int, stop: int, sums: Array) -> None:
             passes.add_rows(
-                self.native, start, stop, weights, self.features, np.empty(1024, np.int64), sums
+                self.native, start, stop, weights, self.features, np.empty(_LISTED, np.int64), sums
             )
 
         return self.team.sum_over_rows(work, self.rows, self._cycles / 2, (self.plane_size,))
@@ -178,7 +179,15 @@ class Design(Passes):
     ) -> tuple[Array, float]:
         def work(start: int, stop: int, sums: Array) -> None:
             passes.add_residual_rows(
-                self.native, start, stop, plane, self.features, targets, weights, sums
+                self.native,
+                start,
+                stop,
+                plane,
+                self.features,
+                targets,
+                weights,
+                np.empty(_LISTED, np.int64),
+                sums,
             )
 
         sums = self.team.sum_over_rows(work, self.rows, 1.5 * self._cycles, (self.plane_size,))

@@ -5,9 +5,16 @@ Vectors with a number per row are indexed by the row's own number. Rows of weigh
 
 from typing import Any
 
-from fastml._native.jit import helper, native
-from fastml._native.memory import at, lanes
-from fastml._native.rows import add_row, add_row_and_dot, entries, feature_of, prefetch_row, row_dot
+from fastml._native.jit import helper, inlined, native
+from fastml._native.memory import at, lanes, on_stack
+from fastml._native.rows import (
+    add_and_dot_four,
+    add_row,
+    entries,
+    feature_of,
+    prefetch_row,
+    row_dot,
+)
 from fastml._native.vectors import VECTOR_BYTES, filled, load, multiply_add, store
 
 OUTER_ROWS = 64  # staged together, so that the sums are read and written once for them all
@@ -21,6 +28,15 @@ def dots(X: Any, start: int, stop: int, plane: Any, features: int, out: Any) -> 
         out[row] = row_dot(X, row, at(plane, 0)) + plane[features]
 
 
+@inlined
+def _list_weighted(weights: Any, start: int, stop: int, rows: Any) -> int:
+    count = 0
+    for row in range(start, stop):
+        rows[count] = row
+        count += weights[row] != 0
+    return count
+
+
 @native
 def add_rows(
     X: Any, start: int, stop: int, weights: Any, features: int, listed: Any, sums: Any
@@ -28,10 +44,7 @@ def add_rows(
     """sums += weights @ [X, 1]. `listed` is scratch space, of any length."""
     constant, rows = 0.0, at(listed, 0)
     for first in range(start, stop, len(listed)):
-        count = 0
-        for row in range(first, min(first + len(listed), stop)):
-            rows[count] = row
-            count += weights[row] != 0
+        count = _list_weighted(weights, first, min(first + len(listed), stop), rows)
         for k in range(count):
             ahead = rows[min(k + _AHEAD, count - 1)]
             prefetch_row(X, ahead, ahead)
@@ -42,25 +55,32 @@ def add_rows(
 
 @native
 def add_residual_rows(
-    X: Any, start: int, stop: int, plane: Any, features: int, targets: Any, weights: Any, sums: Any
-) -> None:
+    X: Any, start: int, stop: int, plane: Any, features: int, targets: Any, weights: Any,
+    listed: Any, sums: Any,
+) -> None:  # fmt: skip
     """For e = [X, 1] @ plane - targets: sums += (weights e) @ [X, 1]; sums[-1] += weights @ e².
 
-    Empty `targets` count as zero.
+    Empty `targets` count as zero. Rows come in fours, one from each quarter of those listed.
     """
-    constant = squares = factor = 0.0
-    last = start  # the row whose share is still to be added
-    for row in range(start, stop):
-        if weights[row] != 0:
-            error = add_row_and_dot(X, last, factor, at(sums, 0), row, at(plane, 0))
-            error += plane[features]
-            if len(targets):
-                error -= targets[row]
-            last, factor = row, weights[row] * error
-            constant += factor
-            squares += factor * error
-    if factor != 0:
-        add_row(X, last, factor, at(sums, 0))
+    constant = squares = 0.0
+    rows, factors, last = at(listed, 0), on_stack(plane, 32), (start, start, start, start)
+    for first in range(start, stop, len(listed)):
+        count = _list_weighted(weights, first, min(first + len(listed), stop), rows)
+        quarter, end = (count + 3) // 4, count - 1
+        for k in range(quarter):
+            four = (
+                rows[k], rows[min(k + quarter, end)],
+                rows[min(k + 2 * quarter, end)], rows[min(k + 3 * quarter, end)],
+            )  # fmt: skip
+            scores, last = add_and_dot_four(X, last, factors, at(sums, 0), four, at(plane, 0)), four
+            for place in range(4):
+                row = four[place]
+                error = scores[place] + plane[features] - (targets[row] if len(targets) else 0.0)
+                factors[place] = weights[row] * error if k + place * quarter <= end else 0.0
+                constant += factors[place]
+                squares += factors[place] * error
+    for place in range(4 * (start < stop)):
+        add_row(X, last[place], factors[place], at(sums, 0))
     sums[features] += constant
     sums[len(sums) - 1] += squares
 

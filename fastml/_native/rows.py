@@ -6,7 +6,7 @@ ROW_LANES finite numbers of padding. These helpers leave the intercept to their 
 
 from typing import Any, NamedTuple
 
-from fastml._native.jit import by_form
+from fastml._native.jit import by_form, inlined
 from fastml._native.memory import CACHE_LINE, at, lanes, prefetch
 from fastml._native.vectors import (
     ROW_LANES,
@@ -21,7 +21,6 @@ from fastml._native.vectors import (
 
 ROW_BYTES = 8 * ROW_LANES
 _STEADY_RUN = 2 * ROW_LANES
-_STREAM_BYTES = 2048  # ahead of a loop that reads rows in order
 _SHORT_ROW = 24  # entries
 _PREFETCHED_BYTES = 1024  # of a row; the processor follows a longer one by itself
 
@@ -127,27 +126,53 @@ def _sparse_add(X: Any, row: int, factor: float, plane: Any) -> None:
 add_row = by_form(_dense_add, _sparse_add)
 
 
-def _dense_add_and_dot(X: Any, row: int, factor: float, sums: Any, other: int, plane: Any) -> float:
-    (values, count), coming = entries(X, row), entries(X, other)[0]
-    whole, dots = count - count % ROW_LANES, filled(plane, 0.0, ROW_BYTES)
+@inlined
+def _add_and_dot_lanes(
+    rows: Any, factors: Any, sums: Any, others: Any, plane: Any, dots: Any, k: int, left: Any
+) -> Any:
+    added, weights = load(sums, k, ROW_BYTES), load(plane, k, ROW_BYTES)
+    for place in range(4):
+        added = added + load_row(rows[place], k, left) * factors[place]
+    store(sums, k, added)
+    return (
+        multiply_add(load_row(others[0], k, left), weights, dots[0]),
+        multiply_add(load_row(others[1], k, left), weights, dots[1]),
+        multiply_add(load_row(others[2], k, left), weights, dots[2]),
+        multiply_add(load_row(others[3], k, left), weights, dots[3]),
+    )
+
+
+@inlined
+def _starts(X: Any, rows: Any) -> Any:
+    count = X.shape[1]
+    return (
+        at(X, rows[0] * count),
+        at(X, rows[1] * count),
+        at(X, rows[2] * count),
+        at(X, rows[3] * count),
+    )
+
+
+def _dense_add_and_dot(X: Any, rows: Any, factors: Any, sums: Any, others: Any, plane: Any) -> Any:
+    old, new, count = _starts(X, rows), _starts(X, others), X.shape[1]
+    whole, zero = count - count % ROW_LANES, filled(plane, 0.0, ROW_BYTES)
+    dots = zero, zero, zero, zero
     for k in range(0, whole, ROW_LANES):
-        prefetch(coming, k + lanes(coming, _STREAM_BYTES))
-        dots = multiply_add(load_row(coming, k, None), load(plane, k, ROW_BYTES), dots)
-        store(sums, k, load(sums, k, ROW_BYTES) + load_row(values, k, None) * factor)
-    left = count - whole
-    if left:
-        dots = multiply_add(load_row(coming, whole, left), load(plane, whole, ROW_BYTES), dots)
-        store(sums, whole, load(sums, whole, ROW_BYTES) + load_row(values, whole, left) * factor)
-    return total(dots)
+        dots = _add_and_dot_lanes(old, factors, sums, new, plane, dots, k, None)
+    if whole < count:
+        dots = _add_and_dot_lanes(old, factors, sums, new, plane, dots, whole, count - whole)
+    return total(dots[0]), total(dots[1]), total(dots[2]), total(dots[3])
 
 
-def _sparse_add_and_dot(X: Any, row: int, factor: float, sums: Any, other: int, plane: Any) -> float:
-    add_row(X, row, factor, sums)
-    return row_dot(X, other, plane)
+def _sparse_add_and_dot(X: Any, rows: Any, factors: Any, sums: Any, others: Any, plane: Any) -> Any:
+    for place in range(4):
+        add_row(X, rows[place], factors[place], sums)
+    a, b, c, d = others
+    return row_dot(X, a, plane), row_dot(X, b, plane), row_dot(X, c, plane), row_dot(X, d, plane)
 
 
-add_row_and_dot = by_form(_dense_add_and_dot, _sparse_add_and_dot)
-"""`add_row` of one row and `row_dot` of another, so that memory is never idle."""
+add_and_dot_four = by_form(_dense_add_and_dot, _sparse_add_and_dot)
+"""`add_row` of four rows and `row_dot` of four others: one core needs several streams in flight."""
 
 
 def _dense_prefetch(X: Any, row: int, later_row: int) -> None:
