@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,6 +17,7 @@ from fastml._estimators.kernel_choice import count_rows, take_rows
 from fastml._estimators.labels import CLASS_WEIGHT, weighted_classes
 from fastml._estimators.lazy import Classifier, by_partition
 from fastml._estimators.probabilities import class_probabilities
+from fastml._kernels.screening import Screen, worth_screening
 from fastml._native.one_vs_one import tally
 from fastml._solvers.calibration import Calibration
 from fastml._solvers.classification import Classification
@@ -66,6 +68,9 @@ class KernelClassifier(Classifier, KernelMachine):
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         X = self._read_for_prediction(X)
+        many = worth_screening(X, len(self.support_))
+        if many and not self.probability and (screen := Screen.of(self._expansion)):
+            return self.classes_.take(self._in_blocks(X, partial(self._screened_winners, screen)))
         return self.classes_.take(self._decide(X, self._winners))
 
     @available_if(_wants_probabilities)
@@ -86,15 +91,24 @@ class KernelClassifier(Classifier, KernelMachine):
         return np.log(self.predict_proba(X))
 
     def _decide(self, X: Any, reduce: Callable[[Array], Array]) -> Array:
-        """`reduce` of the pairs' decisions, taken in blocks because pairs can be many."""
+        return self._in_blocks(
+            X, lambda rows, team: reduce(self._expansion.decisions(rows, count_rows(rows), team))
+        )
+
+    def _in_blocks(self, X: Any, answer: Callable[[Any, Team], Array]) -> Array:
+        """Pairs can be many, so their decisions are not held for all rows at once."""
         rows, pairs = count_rows(X), len(self.intercept_)
         with Team(self.n_jobs) as team:
             if rows * pairs <= _DECISIONS_AT_ONCE:
-                return reduce(self._expansion.decisions(X, rows, team))
-            return np.concatenate([
-                reduce(self._expansion.decisions(take_rows(X, part), part.stop - part.start, team))
-                for part in row_blocks(rows, pairs, _DECISIONS_AT_ONCE)
-            ])  # fmt: skip
+                return answer(X, team)
+            blocks = row_blocks(rows, pairs, _DECISIONS_AT_ONCE)
+            return np.concatenate([answer(take_rows(X, part), team) for part in blocks])
+
+    def _screened_winners(self, screen: Screen, X: Array, team: Team) -> Array:
+        winners = self._winners(rough := screen.decisions(X, team))
+        if len(unsure := screen.unsure(rough, winners)):
+            winners[unsure] = self._winners(self._expansion.decisions(X[unsure], len(unsure), team))
+        return winners
 
     def _winners(self, decisions: Array) -> Array:
         if self.probability and len(self.probA_):

@@ -18,7 +18,7 @@ _MOST_ROWS = 1 << 20  # at a time; each has a number, and a sparse one a norm
 
 
 class Centres:
-    """`vectors` is float64. The other rows may be float32 and of either form."""
+    """The other rows may be of either form and precision, and are converted to the vectors'."""
 
     def __init__(self, formula: Formula, vectors: Matrix) -> None:
         self._formula, self._given = formula, vectors
@@ -38,13 +38,13 @@ class Centres:
         if X.shape[1] != self._width:  # compiled code must never see this
             raise ValueError(f"Expected {self._width} features, got {X.shape[1]}.")
         rows, sparse = X.shape[0], self._is_sparse
-        ready = X.dtype == np.float64 and isinstance(X, np.ndarray) != sparse
+        ready = X.dtype == self._given.dtype and isinstance(X, np.ndarray) != sparse
         if ready and rows <= _MOST_ROWS:
             yield slice(0, rows), *self._sweep_for(X)
             return
         row_size = X.size / rows if sparse else self._width
         for part in row_blocks(rows, row_size, VALUES_AT_ONCE):
-            block = X[part].astype(np.float64, copy=False)
+            block = X[part].astype(self._given.dtype, copy=False)
             if sp.issparse(block) != sparse:
                 block = sp.csr_array(block) if sparse else block.toarray()
             yield part, *self._sweep_for(block)

@@ -116,7 +116,7 @@ class PairTerms(Terms):
     def __init__(self, coefficients: Array, class_sizes: Array) -> None:
         lines = max(1, len(class_sizes) - 1)
         _require_whole(coefficients.shape == (lines, class_sizes.sum()) and class_sizes.min() >= 0)
-        self.coefficients, self._class_sizes = coefficients, class_sizes
+        self.coefficients, self.class_sizes = coefficients, class_sizes
         self.shape = lines * (lines + 1) // 2, coefficients.shape[1]
 
     def _combine_many(self, values: Array, out: Array) -> None:
@@ -125,7 +125,7 @@ class PairTerms(Terms):
     @cached_property
     def _packed_coefficients(self) -> tuple[Array, Array]:
         table = read_only(np.ascontiguousarray(self.coefficients))
-        starts = np.append(0, np.cumsum(self._class_sizes, dtype=np.int64))
+        starts = np.append(0, np.cumsum(self.class_sizes, dtype=np.int64))
         return packed(table, np.arange(len(table))), starts
 
 
@@ -149,7 +149,8 @@ class SuppliedExpansion(Expansion):
 class NamedExpansion(Expansion):
     def __init__(self, formula: Formula, vectors: Matrix, terms: Terms, intercepts: Array) -> None:
         super().__init__(intercepts)
-        self._centres, self._terms = Centres(formula, vectors), terms
+        self.formula, self.vectors, self.terms = formula, vectors, terms
+        self._centres = Centres(formula, vectors)
         _require_whole(terms.shape == (len(intercepts), vectors.shape[0]) and formula.degree >= 0)
 
     def _add_to(self, out: Array, X: Matrix, team: Team) -> None:
@@ -164,14 +165,14 @@ class NamedExpansion(Expansion):
         block = max(_FEWEST_ROWS, VALUES_AT_ONCE // count)
 
         def work(share: slice) -> None:
-            values = np.empty((min(block, share.stop - share.start), count))
+            values = np.empty((min(block, share.stop - share.start), count), left.dtype)
             for top in range(share.start, share.stop, block):
                 part = slice(top, min(top + block, share.stop))
                 store_values(sweep, left, rows[part], values)
-                self._terms.combine(values[: part.stop - top], out[part])
+                self.terms.combine(values[: part.stop - top], out[part])
 
-        team.over_rows(work, len(rows), count * (left.cycles + len(self._terms.coefficients) / 8))
+        team.over_rows(work, len(rows), count * (left.cycles + len(self.terms.coefficients) / 8))
 
     @cached_property
     def _padded_coefficients(self) -> Array:
-        return padded_weights(self._terms.coefficients[0], np.float64)
+        return padded_weights(self.terms.coefficients[0], self.vectors.dtype)

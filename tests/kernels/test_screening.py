@@ -1,0 +1,40 @@
+"""Large batches are classed in float32, and must get the classes that small ones get in float64."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from fastml import SVC
+from fastml._kernels.screening import Screen, worth_screening
+from fastml._threads import Team
+from tests.support import blobs
+
+
+def in_small_batches(model, X):
+    return np.concatenate([model.predict(part) for part in np.array_split(X, len(X) // 500)])
+
+
+def astride_the_boundaries(model, X):
+    inside, outside = X, X[::-1].copy()
+    for _ in range(36):
+        middle = (inside + outside) / 2
+        same = (in_small_batches(model, middle) == in_small_batches(model, inside))[:, None]
+        inside, outside = np.where(same, middle, inside), np.where(same, outside, middle)
+    return np.vstack([inside, outside])
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
+@pytest.mark.parametrize(("classes", "offset"), [(2, 0), (2, 1e6), (5, 0), (5, -1e3)])
+def test_rounding_changes_no_class(kernel, classes, offset):
+    X, y = blobs(1500, classes)
+    model = SVC(kernel=kernel, gamma=2, C=3).fit(X := X + offset, y)
+    rows = np.vstack([astride_the_boundaries(model, X), X, X + 0.3, X * 1e3, X * 1e40])
+    assert worth_screening(rows, len(model.support_))
+    screen = Screen.of(model._expansion)
+    rough, exact = (
+        screen.decisions(rows, Team(1)),
+        model._expansion.decisions(rows, len(rows), Team(1)),
+    )
+    assert (np.abs(rough - exact) < screen.doubts / 2).all()
+    assert (model._winners(rough) != model._winners(exact)).any()
+    assert_array_equal(model.predict(rows), in_small_batches(model, rows))
