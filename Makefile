@@ -29,7 +29,7 @@ bench-all: bench
 	$(BIN)/python -m bench.race $(DATA)
 	$(BIN)/python -m bench.limits
 	$(BIN)/python -m bench.large $(DATA)
-	$(if $(DATA),$(BIN)/python -m bench.freight $(DATA))
+	$(if $(wildcard $(DATA)/freight_deals.xlsx),$(BIN)/python -m bench.freight $(DATA))
 	$(BIN)/python -m bench.report
 
 lint: $(VENV)/.has-lint

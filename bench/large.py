@@ -63,7 +63,8 @@ def board() -> dict[str, float]:
 def landmarks(folder: Path | None) -> dict[str, list[list[Any]]]:
     """The method, the landmarks, seconds and test accuracy."""
     results: dict[str, list[list[Any]]] = {}
-    for name in ("flights", "cod-rna") if folder else ("curve (synthetic)",):
+    real = [name for name in ("flights", "cod-rna") if datasets.load(name, folder)]
+    for name in real or ["curve (synthetic)"]:
         X, X_test, y, y_test = train_test_split(
             *datasets.load(name, folder), test_size=0.2, random_state=0
         )

@@ -57,7 +57,7 @@ def shares() -> list[dict[str, Any]]:
         "Batch descent, 10,000 features": (
             partial(descent.fit, *wide), 50 * wide[0].nbytes, bandwidth, "GB/s",
         ),
-        "Shuffled perceptron, 50 features, one core": (
+        "Shuffled perceptron, 50 features": (
             partial(perceptron.fit, tall[0], tall[1] > 0), 10 * tall[0].nbytes, bandwidth, "GB/s",
         ),
     }  # fmt: skip

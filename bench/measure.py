@@ -56,3 +56,7 @@ def save(name: str, results: Any) -> None:
     draft = RESULTS / f"{name}.tmp"
     draft.write_text(json.dumps({**setting, "results": results}, indent=1, default=float) + "\n")
     draft.replace(RESULTS / f"{name}.json")
+
+
+def load(name: str) -> dict[str, Any]:
+    return json.loads((RESULTS / f"{name}.json").read_text())
