@@ -37,6 +37,10 @@ def is_dask(X: object) -> bool:
     return type(X).__module__.startswith("dask")
 
 
+def computed(vector: Any) -> Any:
+    return vector.compute() if is_dask(vector) else vector
+
+
 def stacked(blocks: Sequence[Matrix]) -> Matrix:
     if any(map(sp.issparse, blocks)):
         return sp.vstack(list(map(sp.csr_array, blocks)), format="csr")

@@ -5,7 +5,6 @@ from pathlib import Path
 import psutil
 
 _ALWAYS_FITS = 64 << 20  # bytes; not worth asking the system about
-_MODEST_CACHE = 1 << 30
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
@@ -33,4 +32,4 @@ def require_memory(size: int, subject: str, advice: str = "") -> None:
 
 def affordable(size: int) -> int:
     """`size` bytes for a cache, or fewer if the user has allowed more than there is."""
-    return size if size <= _MODEST_CACHE else min(size, max(_MODEST_CACHE, available_memory() // 2))
+    return size if size <= _ALWAYS_FITS else min(size, max(_ALWAYS_FITS, available_memory() // 2))

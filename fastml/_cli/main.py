@@ -57,6 +57,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             _say("error", f"{error.filename}: {error.strerror}." if error.filename else error)
             return 1
         except (ValueError, TypeError, MemoryError, ImportError) as error:
-            _say("error", str(error) or "Out of memory.")
+            _say(
+                "error",
+                str(error) or "Out of memory. A fit needs less with --n-landmarks or --cache-size.",
+            )
             return 1
     return 0

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any
 
 import dask
@@ -18,37 +18,52 @@ from fastml._threads import Team
 
 
 def _blocks(X: Any) -> list[Any]:
-    if X.ndim != 2:
-        raise ValueError(f"Expected 2D input, but X is a Dask collection of {X.ndim} dimension(s).")
-    if hasattr(X, "columns"):
-        return list(X.to_delayed(optimize_graph=False))
-    return list((X if X.numblocks[1] == 1 else X.rechunk({1: -1})).to_delayed().ravel())
+    """Whole rows."""
+    if isinstance(X, da.Array) and X.ndim == 2 and X.numblocks[1] > 1:
+        X = X.rechunk({1: -1})
+    blocks = X.to_delayed(optimize_graph=False)
+    return list(blocks.ravel() if isinstance(X, da.Array) else blocks)
+
+
+def _ends(blocks: list[Any]) -> Array:
+    return np.cumsum([0, *dask.compute(*map(dask.delayed(_count_rows), blocks))])
 
 
 def blank_row(X: Any) -> Any:
     """One row of zeros with X's columns, for the checks that need no data."""
-    if hasattr(X, "columns"):
+    if X.ndim != 2:
+        raise ValueError(f"Expected 2D input, but X is a Dask collection of {X.ndim} dimension(s).")
+    if not isinstance(X, da.Array):
         return type(X._meta)(0.0, [0], X.columns)
-    if X.ndim == 2 and np.isnan(X.shape[1]):
+    if np.isnan(X.shape[1]):
         raise ValueError("X has an unknown number of columns. Call X.compute_chunk_sizes() first.")
-    return np.zeros((1, *X.shape[1:]))
+    return np.zeros((1, X.shape[1]))
+
+
+def _cut(start: int, stop: int, *blocks: Any) -> Array:
+    """A categorical or nullable column's NumPy type shows only in its values."""
+    arrays = [np.asanyarray(block) for block in blocks if len(block)]
+    return (arrays[0] if len(arrays) == 1 else np.concatenate(arrays))[start:stop]
 
 
 def _aligned(vector: Any, name: str, ends: Array) -> list[Any]:
     """Pieces of y or the weights, for the rows between each two of `ends`."""
     if vector is None or np.isscalar(vector):
         return [vector] * (len(ends) - 1)
-    if hasattr(vector, "to_dask_array"):
-        vector = vector.to_dask_array(lengths=True)
-    elif not is_dask(vector):
-        vector = np.asanyarray(vector)
-    elif np.isnan(vector.shape[0]):
-        vector = vector.copy().compute_chunk_sizes()
-    if len(vector) != ends[-1]:
+    blocks = _blocks(vector) if is_dask(vector) else None
+    own = np.array([0, len(vector := np.asanyarray(vector))]) if blocks is None else _ends(blocks)
+    if own[-1] != ends[-1]:
         raise ValueError(
-            f"X and {name} have inconsistent numbers of samples: {ends[-1]} and {len(vector)}."
+            f"X and {name} have inconsistent numbers of samples: {ends[-1]} and {own[-1]}."
         )
-    return [vector[start:stop] for start, stop in pairwise(ends.tolist())]
+
+    def piece(start: int, stop: int) -> Any:
+        if blocks is None:
+            return vector[start:stop]
+        first, last = int(own.searchsorted(start, "right")) - 1, int(own.searchsorted(stop))
+        return dask.delayed(_cut)(start - own[first], stop - own[first], *blocks[first:last])
+
+    return list(starmap(piece, pairwise(ends.tolist())))
 
 
 def _count_rows(block: Any) -> int:
@@ -75,13 +90,11 @@ def partitions(
 ) -> tuple[Partitions, int]:
     """Those that have rows with weight, and the number of all rows. `read` validates each."""
     X, y, sample_weight = dask.persist(X, y, sample_weight, traverse=False)  # one reading for all
-    blocks = _blocks(X)
-    lengths = np.array(dask.compute(*map(dask.delayed(_count_rows), blocks)))
-    ends = np.append(0, lengths.cumsum())
+    ends = _ends(blocks := _blocks(X))
     if not ends[-1]:
         raise ValueError("X is empty: found 0 samples, while a minimum of 1 is required.")
     pieces = _aligned(y, "y", ends), _aligned(sample_weight, "sample_weight", ends)
-    make, used = dask.delayed(_shard), np.flatnonzero(lengths)
+    make, used = dask.delayed(_shard), np.flatnonzero(np.diff(ends))
     shards = dask.persist(*(make(read, blocks[k], pieces[0][k], pieces[1][k]) for k in used))
     kept = np.flatnonzero(dask.compute(*map(dask.delayed(_has_rows), shards)))
     if not len(kept):
@@ -108,7 +121,3 @@ def lazily(model: Any, method: str, X: Any) -> Any:
         )
         for block, length in zip(blocks, lengths, strict=True)
     ])  # fmt: skip
-
-
-def computed(*values: Any) -> tuple[Any, ...]:
-    return tuple(dask.compute(*values, traverse=False))

@@ -1,5 +1,6 @@
 """What the kernel machines share: the course of a fit, the fitted attributes and prediction."""
 
+import warnings
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -142,6 +143,13 @@ class KernelMachine(Estimator, metaclass=ABCMeta):
             solved = self._solve_in_parts(
                 examples, OnLandmarks(*setting, self._landmarks, self._seed())
             )
+            unbounded = self.kernel in ("linear", "poly") and not solved.fit.planes
+            if unbounded and (fault := scales().fault()):
+                warnings.warn(
+                    f"The landmarks may have lost the smaller columns in rounding: {fault}. "
+                    "Scale the columns, for example with StandardScaler.",
+                    stacklevel=2,
+                )
         else:
             solved = self._solve_in_parts(examples, OnWorkers(*setting))
         sample = solved.sample
@@ -214,7 +222,9 @@ class KernelMachine(Estimator, metaclass=ABCMeta):
             )
             self._choice.facts["planes"] = sign * planes
         elif self.kernel == "linear":
-            self._choice.facts["planes"] = sign * (sp.csr_array(fit.coefficients) @ X)
+            known = np.array(list(fit.planes.values()))
+            planes = known if fit.planes else sp.csr_array(fit.coefficients) @ X
+            self._choice.facts["planes"] = sign * planes
         require_finite(np.isfinite(intercepts).all())
         self.intercept_, self.dual_coef_ = (
             sign * intercepts,

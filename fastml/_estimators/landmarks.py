@@ -75,12 +75,16 @@ class LandmarkMachines:
         self._room = affordable(settings.cache_bytes) / examples.design.rows
         self.results: dict[int, Result] = {}
 
-    def model(self) -> tuple[Array, Array]:
-        """The landmarks' coefficients and the intercept, for each problem."""
+    def model(self) -> tuple[Array, Array, dict[int, Array]]:
+        """For each problem: the landmarks' coefficients, the intercept, and any exact weights."""
         planes = [self.results[place].planes[0] for place in range(len(self.results))]
-        coefficients = np.array(list(map(self._nystrom.coefficients, planes)))
+        nystrom, weights = self._nystrom, {}
+        coefficients = np.array(list(map(nystrom.coefficients, planes)))
+        if nystrom.to_landmarks is not None:
+            weights = dict(enumerate(coefficients @ nystrom.points))
+            coefficients = coefficients @ nystrom.to_landmarks.T
         require_finite(np.isfinite(coefficients).all())
-        return coefficients, np.array([plane[-1] for plane in planes])
+        return coefficients, np.array([plane[-1] for plane in planes]), weights
 
     def classify(
         self, names: Array, pairs: Array, costs: Array, calibration: Calibration | None

@@ -7,7 +7,7 @@ from typing import Any
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 
-from fastml._arrays import is_dask
+from fastml._arrays import computed, is_dask
 
 
 def by_partition(method: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -31,16 +31,12 @@ def refuse_on_dask(estimator: Any, X: Any, **unwanted: object) -> None:
             raise ValueError(
                 f"{type(estimator).__name__} cannot train on Dask data with "
                 f"{name}={getattr(estimator, name)!r}. Change it or, if the data fits on one "
-                "machine, pass X.compute()."
+                "machine, pass X.compute() or drop --scheduler."
             )
 
 
 def _scored(metric: Callable[..., float], predicted: Any, y: Any, sample_weight: Any) -> float:
-    if is_dask(predicted):
-        from fastml._distributed.collections import computed
-
-        predicted, y, sample_weight = computed(predicted, y, sample_weight)
-    return metric(y, predicted, sample_weight=sample_weight)
+    return metric(computed(y), computed(predicted), sample_weight=computed(sample_weight))
 
 
 class Classifier(ClassifierMixin):

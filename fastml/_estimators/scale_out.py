@@ -75,12 +75,15 @@ class OnLandmarks:
         return self._solved(Layout.without_classes(len(self._sample.numbers)))
 
     def _solved(self, layout: Layout) -> Solved:
-        (coefficients, intercepts), results = self._machines.model(), self._machines.results
+        coefficients, intercepts, planes = self._machines.model()
+        results = self._machines.results
         figures = [(b, results[k].iterations, results[k].gap) for k, b in enumerate(intercepts)]
         shortfalls: dict[int, Outcome] = {
             k: r.outcome for k, r in results.items() if r.outcome is not Outcome.CONVERGED
         }
-        return Solved(self._sample, Fit(layout, coefficients, np.array(figures), shortfalls))
+        return Solved(
+            self._sample, Fit(layout, coefficients, np.array(figures), shortfalls, planes)
+        )
 
 
 def _two_sides(names: Array, signs: Array, costs: Array, part: Part) -> tuple[Array, Array, Array]:

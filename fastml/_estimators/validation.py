@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import scipy.sparse as sp
 from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
-from fastml._arrays import Array, Matrix, is_dask, row_blocks
+from fastml._arrays import Array, Matrix, computed, is_dask, row_blocks
 from fastml._estimators.sparse_input import checked_csr
 
 _SUMMABLE = 1e300  # bounds on variables; adding up larger ones could overflow
@@ -34,7 +35,8 @@ def refuse_dask(X: Any, taker: Any) -> None:
     if is_dask(X):
         raise ValueError(
             f"{_name(taker)} cannot work on Dask data; only SVC, SVR, LinearSVC, LinearSVR and "
-            "GDRegressor train on it. If the data fits on one machine, pass X.compute()."
+            "GDRegressor train on it. If the data fits on one machine, pass X.compute() or "
+            "drop --scheduler."
         )
 
 
@@ -92,8 +94,10 @@ def as_targets(estimator: Any, y: Any, rows: int) -> Array:
     if y is None:
         raise ValueError(f"{_name(estimator)} requires y to be passed, but the target y is None.")
     if type(y) is not np.ndarray or y.ndim != 1 or y.dtype.kind not in "biu":
-        _refuse_hidden_gaps(y, "y")
+        _refuse_hidden_gaps(y := computed(y), "y")
         y = column_or_1d(y, warn=True)
+        if y.dtype == object and import_module("pandas").isna(y).any():
+            raise ValueError("Input y contains NaN, None or NA. Leave those rows out.")
         assert_all_finite(y, input_name="y")
     if len(y) != rows:
         raise ValueError(f"X and y have inconsistent numbers of samples: {rows} and {len(y)}.")
@@ -113,7 +117,7 @@ def as_numbers(estimator: Any, y: Array) -> Array:
 def as_weights(sample_weight: Any, rows: int, *, copy: bool = True) -> Array:
     if sample_weight is None:
         return np.ones(rows)
-    _refuse_hidden_gaps(sample_weight, "sample_weight")
+    _refuse_hidden_gaps(sample_weight := computed(sample_weight), "sample_weight")
     if np.isscalar(sample_weight):
         sample_weight = np.full(rows, sample_weight)
     weights = check_array(

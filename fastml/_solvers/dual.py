@@ -178,10 +178,8 @@ class DualSolver:
         rows = self._problem.rows
         self._kernel, self._cache_space = kernel, np.empty(0)
         if kernel.worth_caching and len(rows) > ONE_BLOCK:
-            size = min(
-                len(rows) ** 2, affordable(self._settings.cache_bytes) // kernel.dtype.itemsize
-            )
-            self._cache_space = np.empty(size, kernel.dtype)
+            size = min(len(rows) ** 2 * kernel.dtype.itemsize, self._settings.cache_bytes)
+            self._cache_space = np.empty(affordable(size) // kernel.dtype.itemsize, kernel.dtype)
         self._guard = RoundingGuard(self._exact, kernel, self._problem, self.alpha, self._team)
         self._level = Level(variables, self._values_for(rows), self._problem.fixed_mass)
 

@@ -19,34 +19,46 @@ from fastml._linear.design import NOTHING, Design, Passes, Products
 from fastml._linear.examples import Part
 from fastml._memory import require_memory
 from fastml._native import dense, matrices
-from fastml._native.tiles import Formula
+from fastml._native.tiles import IDENTITY, Formula
 from fastml._threads import Team
 
 _FAINTEST = 1e-11  # of the largest eigenvalue; a fainter direction would cost all digits
+_FAINTEST_AXIS = 1e-15  # of the largest singular value; fainter ones are its rounding
 _MATRICES_HELD = 6  # of landmarks x landmarks
 _READING_CYCLES = 4.0  # a kernel value that is cheaper than this is not worth storing
 _MAPPED_WHOLE = 8  # rows per landmark, up to which mapping all costs less than the Hessians' maps
 
 
 class Nystrom:
-    """It travels to workers as its formula, landmarks and basis."""
+    """It travels to workers as its formula, points and basis.
+
+    The points are the landmarks or, for a dense linear kernel, orthonormal axes of their span:
+    K(L, L) would square the ratio of the columns' sizes, and so lose the small ones.
+    """
 
     def __init__(self, formula: Formula, landmarks: Matrix) -> None:
-        self._formula, self.landmarks, count = formula, landmarks, landmarks.shape[0]
+        self._formula, self.points, count = formula, landmarks, landmarks.shape[0]
         require_memory(8 * _MATRICES_HELD * count * count, f"n_landmarks={count}")
-        among = self.centres.values(landmarks)
+        among = Centres(formula, landmarks).values(landmarks)
         require_finite(np.isfinite(among).all())
+        self.largest_value = float(np.abs(among).max()) or 1.0
+        self.to_landmarks: Array | None = None  # from the coefficients of axes
+        if formula.shape == IDENTITY and isinstance(landmarks, np.ndarray) and among.any():
+            directions, sizes, axes = np.linalg.svd(landmarks, full_matrices=False)
+            kept = sizes > _FAINTEST_AXIS * sizes[0]
+            self.points, self.basis = axes[kept], np.eye(kept.sum())
+            self.to_landmarks = directions[:, kept] / sizes[kept]
+            return
         sizes, directions = np.linalg.eigh(among)
         kept = sizes > _FAINTEST * np.abs(sizes).max()
         self.basis = directions[:, kept] / np.sqrt(sizes[kept]) if kept.any() else 0 * among[:, :1]
-        self.largest_value = float(np.abs(among).max()) or 1.0
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: vars(self)[name] for name in ("_formula", "landmarks", "basis")}
+        return {name: vars(self)[name] for name in ("_formula", "points", "basis")}
 
     @cached_property
     def centres(self) -> Centres:
-        return Centres(self._formula, self.landmarks)
+        return Centres(self._formula, self.points)
 
     @cached_property
     def _turn(self) -> Centres:

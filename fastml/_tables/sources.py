@@ -142,6 +142,15 @@ class ArraySource(Source):
             yield Chunk(frame.set_axis(self.names, axis=1), rows.stop / len(self._array))
 
 
+def _nullable(kind: Any) -> Any:
+    """Otherwise a null turns a chunk's integers into floats, and its truth values into objects."""
+    if str(kind) == "bool":
+        return pd.BooleanDtype()
+    if re.fullmatch(r"u?int\d+", str(kind)):
+        return pd.api.types.pandas_dtype(str(kind).replace("u", "U").replace("int", "Int"))
+    return None
+
+
 class ParquetSource(Source):
     def __init__(self, path: Path) -> None:
         import pyarrow.parquet as pq
@@ -158,5 +167,6 @@ class ParquetSource(Source):
             for batch in file.iter_batches(
                 self.chunk_rows, columns=self._stored, use_threads=False
             ):
-                frame, rows = batch.to_pandas(ignore_metadata=True), rows + batch.num_rows
+                frame = batch.to_pandas(ignore_metadata=True, types_mapper=_nullable)
+                rows += batch.num_rows
                 yield Chunk(frame.set_axis(self.names, axis=1), rows / file.metadata.num_rows)

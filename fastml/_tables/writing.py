@@ -112,7 +112,7 @@ def _write_workbook(frames: Iterable[pd.DataFrame], stream: Any, source: Source)
             if isinstance(value, bool | np.bool_):
                 sheet.write_boolean(row, column, value)
             elif isinstance(value, float | np.floating) or (
-                isinstance(value, int) and abs(value) < 2**53
+                isinstance(value, int | np.integer) and abs(int(value)) < 2**53
             ):
                 sheet.write_number(row, column, value)
             elif isinstance(value, dt.datetime):

@@ -165,3 +165,20 @@ def test_warnings_are_one_line_too():
     status, _, err = command("fit", DEALS, "--target", "price")
     assert (status, err.count("\n")) == (0, 1)
     assert err.startswith("fastml: warning: Column 'cost' all but equals the target")
+
+
+def test_a_null_changes_no_other_cell_of_a_parquet_column(monkeypatch):
+    monkeypatch.setattr("fastml._tables.sources.CHUNK_CELLS", 400)
+    y = np.arange(300) % 3
+    table = pd.DataFrame({"code": 2**60 + y, "small": y * 0 + 7, "flag": y * 0 == 0, "y": y})
+    table = table.convert_dtypes()
+    table.iloc[-1, :3] = pd.NA
+    table.to_parquet("in.parquet")
+    fit = "fit", "in.parquet", "--target", "y", "--categorical", "code", "-o", "codes", "--json"
+    assert succeeds(*fit)["test"]["accuracy"] > 0.98
+    for suffix in "parquet", "csv", "xlsx":
+        succeeds("predict", "codes", "in.parquet", "-o", f"out.{suffix}")
+    assert pd.read_parquet("out.parquet")[table.columns].equals(table)
+    assert Path("out.csv").read_text().splitlines()[-2].startswith(f"{2**60 + 1},7,True,1,1")
+    cells = list(openpyxl.load_workbook("out.xlsx").active.values)[-2]
+    assert cells[:4] == (str(2**60 + 1), 7, True, 1)

@@ -179,3 +179,20 @@ def test_the_command_trains_on_a_cluster(cluster):
     words = "fit", DEALS, "--target", "price", "--drop", "cost", "--tol", "1e-6", "--json"
     here, there = succeeds(*words), succeeds(*words, "--scheduler", cluster.scheduler_address)
     assert there["test"] == pytest.approx(here["test"], rel=1e-4)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("dtype", ["category", "Int64", "string", "boolean"])
+@pytest.mark.parametrize("Model", [LinearSVC, SVC])
+def test_labels_of_any_pandas_type(Model, dtype):
+    X, y = blobs(90)
+    X, y = pd.DataFrame(X, columns=list("abcd")), pd.Series(y).astype(dtype)
+    rows, expected = dd.from_pandas(X, 3), Model(tol=1e-8).fit(X, y)
+    for table in rows, X:
+        model = Model(tol=1e-8).fit(table, labels := dd.from_pandas(y, 4))
+        assert_array_equal(model.predict(X), expected.predict(X))
+        assert model.score(table, labels) == expected.score(X, y)
+        with pytest.raises(ValueError, match="y contains NaN"):
+            Model().fit(table, dd.from_pandas(y.mask(y.index == 50), 4))
+    with pytest.raises(ValueError, match="Expected 2D"):
+        Model().fit(rows["a"], labels)

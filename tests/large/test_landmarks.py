@@ -1,5 +1,8 @@
 """`n_landmarks`, against exact machines on scikit-learn's Nyström features."""
 
+import re
+import warnings
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -109,3 +112,23 @@ def test_a_warm_start_survives_a_change_of_method():
     X, y = blobs(200, 4)
     model = SVC(warm_start=True, n_landmarks=20, tol=1e-8).fit(X, y).set_params(n_landmarks=None)
     assert_allclose(scores(model.fit(X, y), X), scores(clone(model).fit(X, y), X), atol=1e-6)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 1e6), (1, 1.7e9), (1e6, 0), (1e7, 1.7e9)])
+@pytest.mark.parametrize("Model", [SVC, SVR])
+def test_a_large_column_hides_no_other(Model, scale, offset):
+    plain = np.random.default_rng(0).normal(size=(500, 3))
+    X, y = plain * [scale, 1, 1] + [offset, 0, 0], np.sign(plain[:, 1])
+    model = Model(kernel="linear", n_landmarks=30, tol=1e-6).fit(X, y)
+    exact = Model(kernel="linear", tol=1e-6).fit(X, y)
+    assert_allclose(scores(model, X), scores(exact, X), atol=0.01)
+    for kernel, form in ("linear", sp.csr_array), ("poly", np.asarray):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            Model(kernel=kernel, degree=1, gamma=1, n_landmarks=30).fit(form(X), y)
+        assert any(re.search("lost the smaller.*column 0", str(w.message)) for w in caught)
+
+
+def test_the_cache_shrinks_to_the_free_memory(monkeypatch):
+    X, y = blobs(100_000, features=30)
+    monkeypatch.setattr("fastml._memory.available_memory", lambda: 0)
+    assert peak_memory(lambda: SVC(n_landmarks=200, tol=0.1).fit(X, y)) < 8 * 200 * len(X) * 0.7
