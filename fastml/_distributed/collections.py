@@ -42,8 +42,12 @@ def blank_row(X: Any) -> Any:
 
 def _cut(start: int, stop: int, *blocks: Any) -> Array:
     """A categorical or nullable column's NumPy type shows only in its values."""
-    arrays = [np.asanyarray(block) for block in blocks if len(block)]
-    return (arrays[0] if len(arrays) == 1 else np.concatenate(arrays))[start:stop]
+    arrays = []
+    for block in blocks:
+        if len(rows := getattr(block, "iloc", block)[max(0, start) : max(0, stop)]):
+            arrays.append(np.asanyarray(rows))
+        start, stop = start - len(block), stop - len(block)
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
 def _aligned(vector: Any, name: str, ends: Array) -> list[Any]:

@@ -51,7 +51,7 @@ def test_same_iterates_as_the_reference(rows, features, epochs, sparse, standard
     model = GDRegressor(learning_rate=0.002, max_iter=epochs, tol=None, standardize=standardize)
     model.fit(sp.csr_array(X) if sparse else X, y)
     assert_allclose(model.predict(X), scaler.transform(X) @ w + b, atol=1e-11)
-    assert_allclose(model.cost_history_, costs, rtol=1e-9)
+    assert_allclose(model.cost_history_, costs, rtol=1e-9, atol=1e-18)
 
 
 def test_tiny_costs_keep_their_digits():

@@ -3,7 +3,7 @@ import warnings
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn import datasets, svm
@@ -65,6 +65,7 @@ def test_same_model_as_liblinear(model, classes, features, sparse, C, scaling, s
     if isinstance(model, LinearSVC):
         model.set_params(class_weight=[None, "balanced", {1: 3}][seed % 3])
     theirs = peer(model, *data, max_iter=20_000)
+    assume(theirs.n_iter_ < 20_000)  # otherwise LIBLINEAR gave up short of the optimum
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The penalty on the intercept")
         model.fit(*data)
