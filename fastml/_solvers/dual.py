@@ -32,7 +32,7 @@ Watcher = Callable[[Level, int], None]
 _SMALLEST_SET, _LARGEST_SET = 256, 2048
 ONE_BLOCK = 400  # variables; up to here the whole kernel block is cheaper than more rounds
 _ROUND_REDUCTION = 0.1  # of the gap; going further is wasted while other variables are stale
-_FIRST_SHRINKING = 0.15  # of the gap; a rough start parks rows that will be needed again
+_FIRST_SHRINKING = 0.15  # of the gap; a warm start parks rows that will be needed again
 SMO_STEPS = 50  # per member and round; more means that SMO is crawling
 _SMO_STEPS_BEFORE_NEWTON = 4
 _NEWTON_STEPS = 10  # per member; a variable seldom enters and leaves more than a few times
@@ -235,7 +235,8 @@ class DualSolver:
 
     def _descend(self, level: Level, target: float) -> Outcome:
         """Bring the level's gap down to `target`. It is surveyed on entry and on return."""
-        members, audit, first = np.empty(0, np.int64), Audit(level), level is self._level
+        members, audit = np.empty(0, np.int64), Audit(level)
+        first = level is self._level and not self.steps and bool(self.alpha.any())
         while level.gap > target:
             self._team.checkpoint()
             if self.steps == self._settings.max_iter:
