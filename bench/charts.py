@@ -18,7 +18,7 @@ def race(results: list[dict[str, Any]]) -> Figure:
     ax.set_xticks(ticks := [1, 2, 5, 10, 20, 50], [f"{tick}x" for tick in ticks])
     ax.set_xlabel("The fastest peer's time over fastml's; one mark for each data set")
     marks = dict(zip(*ax.get_legend_handles_labels()[::-1], strict=True))
-    ax.legend(marks.values(), marks.keys(), loc="lower left")
+    figure.legend(marks.values(), marks.keys(), loc="outside upper right", ncols=2)
     ax.invert_yaxis()
     ax.grid(alpha=0.3)
     return figure
@@ -61,5 +61,5 @@ def landmarks(results: dict[str, list[list[Any]]]) -> Figure:
             seconds, right = np.array([run[2:] for run in runs if run[0] == method]).T
             ax.semilogx(seconds, 100 * right, "o-", label=method)
         ax.set(title=name, xlabel="seconds", ylabel="test accuracy, %")
-        ax.legend()
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     return figure

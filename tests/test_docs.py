@@ -9,6 +9,7 @@ import matplotlib
 import pytest
 
 import fastml
+from bench import report
 from fastml._cli import arguments
 from tests.support import ROOT, succeeds
 
@@ -52,6 +53,10 @@ def test_links_lead_somewhere(page):
         if heading:
             titles = re.findall(r"^#+ (.*)", text_of(target).lower(), re.MULTILINE)
             assert heading in {re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles}
+
+
+def test_the_benchmarks_page_is_that_of_the_saved_results():
+    assert text_of(ROOT / "docs" / "benchmarks.md") == report.page(), "run python -m bench.report"
 
 
 def test_every_public_name_parameter_and_flag_is_in_the_manual():

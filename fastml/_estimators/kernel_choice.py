@@ -30,7 +30,7 @@ from fastml._memory import require_memory
 from fastml._native.tiles import Formula
 
 PARAMETERS = "kernel", "gamma", "degree", "coef0"
-_BYTES_PER_ROW = 200  # of the solver's vectors
+_BYTES_PER_ROW = 250  # of the solver's vectors
 _ASYMMETRY = 1e-4  # of the largest value; float32 rounding stays below it
 
 
