@@ -54,20 +54,24 @@ def _aligned(vector: Any, name: str, ends: Array) -> list[Any]:
     """Pieces of y or the weights, for the rows between each two of `ends`."""
     if vector is None or np.isscalar(vector):
         return [vector] * (len(ends) - 1)
-    blocks = _blocks(vector) if is_dask(vector) else None
-    own = np.array([0, len(vector := np.asanyarray(vector))]) if blocks is None else _ends(blocks)
-    if own[-1] != ends[-1]:
-        raise ValueError(
-            f"X and {name} have inconsistent numbers of samples: {ends[-1]} and {own[-1]}."
-        )
+    spans = list(pairwise(ends.tolist()))
+    if not is_dask(vector):
+        vector = np.asanyarray(vector)
+        _require_same_length(name, ends[-1], len(vector))
+        return [vector[start:stop] for start, stop in spans]
+    own = _ends(blocks := _blocks(vector))
+    _require_same_length(name, ends[-1], own[-1])
 
     def piece(start: int, stop: int) -> Any:
-        if blocks is None:
-            return vector[start:stop]
         first, last = int(own.searchsorted(start, "right")) - 1, int(own.searchsorted(stop))
         return dask.delayed(_cut)(start - own[first], stop - own[first], *blocks[first:last])
 
-    return list(starmap(piece, pairwise(ends.tolist())))
+    return list(starmap(piece, spans))
+
+
+def _require_same_length(name: str, rows: int, length: int) -> None:
+    if length != rows:
+        raise ValueError(f"X and {name} have inconsistent numbers of samples: {rows} and {length}.")
 
 
 def _count_rows(block: Any) -> int:

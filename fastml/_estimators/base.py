@@ -4,7 +4,7 @@ import warnings
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -133,7 +133,8 @@ class KernelMachine(Estimator, metaclass=ABCMeta):
         if hard or not isinstance(self._choice, NamedChoice):
             raise ValueError("n_landmarks needs a named kernel and a finite C.")
         examples, rows = read_examples(self, X, y, sample_weight, team)
-        scales = partial(ColumnScales.of_parts, examples, getattr(self, "feature_names_in_", None))
+        names = getattr(self, "feature_names_in_", None)
+        scales = cache(partial(ColumnScales.of_parts, examples, names))  # a pass over all rows
         facts, width = self._choice.facts, examples.design.features
         if self.kernel != "linear" and isinstance(self.gamma, str):
             facts["gamma"] = scales().gamma() if self.gamma == "scale" else 1 / width

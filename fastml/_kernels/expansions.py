@@ -110,6 +110,12 @@ class Terms:
         return Centres.for_products(self.coefficients)
 
 
+def pair_of(own: Array, line: Array, classes: int) -> Array:
+    """The pair in which a row of class `own` has its coefficient in `line`."""
+    i, j = np.minimum(own, line), np.maximum(own, line + 1)
+    return i * (2 * classes - i - 1) // 2 + j - i - 1
+
+
 class PairTerms(Terms):
     """LIBSVM's layout: the vectors are sorted by class, and count only in their own pairs."""
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastml._arrays import Array, row_blocks
-from fastml._kernels.expansions import Expansion, NamedExpansion, PairTerms
+from fastml._kernels.expansions import Expansion, NamedExpansion, PairTerms, pair_of
 from fastml._kernels.matrix import VALUES_AT_ONCE
 from fastml._kernels.named import NamedKernel
 from fastml._kernels.points import DensePoints
@@ -73,7 +73,6 @@ class Screen:
         if self.classes == 2:
             return np.flatnonzero(np.abs(decisions[:, 0]) <= self.doubts)
         own, line = np.ogrid[: self.classes, : self.classes - 1]
-        i, j = np.minimum(own, line), np.maximum(own, line + 1)
-        pairs = (i * (2 * self.classes - i - 1) // 2 + j - i - 1)[winners]
+        pairs = pair_of(own, line, self.classes)[winners]
         leads = np.take_along_axis(decisions, pairs, 1) * np.where(line < own, -1, 1)[winners]
         return np.flatnonzero((leads <= self.doubts[pairs]).any(axis=1))

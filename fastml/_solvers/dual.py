@@ -33,6 +33,7 @@ _SMALLEST_SET, _LARGEST_SET = 256, 2048
 ONE_BLOCK = 400  # variables; up to here the whole kernel block is cheaper than more rounds
 _ROUND_REDUCTION = 0.1  # of the gap; going further is wasted while other variables are stale
 _FIRST_SHRINKING = 0.15  # of the gap; a warm start parks rows that will be needed again
+_NEARLY_THERE = 3  # times the target; so close, leaving early only adds a catching up
 SMO_STEPS = 50  # per member and round; more means that SMO is crawling
 _SMO_STEPS_BEFORE_NEWTON = 4
 _NEWTON_STEPS = 10  # per member; a variable seldom enters and leaves more than a few times
@@ -255,7 +256,7 @@ class DualSolver:
             shrinkable = self._settings.shrinking and level.size > ONE_BLOCK
             if shrinkable and level.violators < level.values.shrink_below * level.size:
                 aim = _FIRST_SHRINKING * level.gap
-                aim, first = aim if first and aim > 3 * target else target, False
+                aim, first = aim if first and aim > _NEARLY_THERE * target else target, False
                 outcome, inner_gap = self._descend_shrunk(level, level.violating(), aim)
                 # An inner level that is stuck near its optimum need not hold back the others.
                 if outcome is Outcome.STALLED and inner_gap > _ROUND_REDUCTION * level.gap:

@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastml._arrays import Array, Matrix
+from fastml._kernels.expansions import pair_of
 from fastml._outcome import Outcome
 from fastml._solvers.duplicates import Duplicates
 from fastml._solvers.problem import Solution
@@ -60,9 +61,7 @@ class Layout:
     def by_pair(self, table: Array) -> Matrix:
         """The same entries as a CSR matrix of pairs x rows."""
         lines, rows = np.nonzero(table)
-        own = self.labels[rows]
-        i, j = np.minimum(own, lines), np.maximum(own, lines + 1)
-        pairs = i * (2 * len(self.sizes) - i - 1) // 2 + j - i - 1
+        pairs = pair_of(self.labels[rows], lines, len(self.sizes))
         return sp.csr_array((table[lines, rows], (pairs, rows)), (len(self.pairs), table.shape[1]))
 
 
