@@ -9,6 +9,7 @@ import numpy as np
 from fastml._arrays import Array
 from fastml._linear.design import Design
 from fastml._linear.examples import Part
+from fastml._linear.krylov import leap, worth_leaping
 from fastml._linear.least_squares import LeastSquares
 from fastml._linear.recipes import TargetFacts
 from fastml._native import descent as loop
@@ -116,9 +117,8 @@ class Descent:
 
         history, self.last_change = np.concatenate(costs), abs(float(changes[-1][-1]))
         if self._problem.quadratic is not None and self._cost < _CANCELLED * start:
-            later = np.cumsum(np.concatenate(changes)[:0:-1])[::-1]
             last = self._problem.cost_and_gradient(self.theta)[0]
-            history[1:] = np.maximum(last - np.append(later, 0), 0)
+            history[1:] = _counted_back(last, np.concatenate(changes))
         reporter.show(f"epoch {epochs:,}, cost {history[-1]:.6g}", outcome.value)
         return history, outcome
 
@@ -139,12 +139,25 @@ class Descent:
                 changes = np.array([loop.follow_move(*state)])
             with np.errstate(over="ignore", invalid="ignore"):
                 return self._cost + np.cumsum(changes), changes
-        if self._plan.batch is None:
-            self._step()
-        else:
+        if self._plan.batch is not None:
             self._batches(min(self._plan.batch, len(self._order)))
+        elif self._optimiser.kind == loop.PLAIN and worth_leaping(self._gradient, most):
+            return self._leap(most)
+        else:
+            self._step()
         cost, self._gradient = self._problem.cost_and_gradient(self.theta)
         return np.array([cost]), np.array([cost - self._cost])
+
+    def _leap(self, most: int) -> tuple[Array, Array]:
+        with np.errstate(over="ignore", invalid="ignore"):  # divergence gets its own error
+            move, changes = leap(
+                self._problem, self._gradient, self.rate, self._plan.tol or 0.0, most
+            )
+            self.theta += move
+            cost, self._gradient = self._problem.cost_and_gradient(self.theta)
+            if cost < self._cost:
+                return _counted_back(cost, changes), changes
+            return self._cost + np.cumsum(changes), changes
 
     def _step(self) -> None:
         if self._external is None:
@@ -212,6 +225,11 @@ class Descent:
                 f"learning_rate={self.rate:.3g}. Use learning_rate={advice:.3g} or less. On "
                 "unscaled columns, standardize=True allows larger steps."
             )
+
+
+def _counted_back(last: float, changes: Array) -> Array:
+    """The cost after each change. Summed from the end, small costs keep their digits."""
+    return np.maximum(last - np.append(np.cumsum(changes[:0:-1])[::-1], 0), 0)
 
 
 def is_far_from_minimum(problem: LeastSquares, theta: Array, cost: float) -> bool:

@@ -123,6 +123,11 @@ class LeastSquares:
     def cost_and_gradient(self, theta: Array) -> tuple[float, Array]:
         return self._pass(self.plane(theta), True, self.coordinates)
 
+    def hessian_times(self, vector: Array) -> Array:
+        if self.quadratic is not None:
+            return np.einsum("ij,j->i", self.quadratic[0], vector)
+        return self._pass(self.plane(vector), False, self.coordinates)[1]
+
     def _pass(
         self, plane: Array, with_targets: bool, coordinates: Coordinates
     ) -> tuple[float, Array]:
@@ -140,10 +145,7 @@ class LeastSquares:
         for _ in range(_POWER_STEPS):
             vector /= np.abs(vector).max()
             vector /= np.sqrt(dot(vector, vector))
-            if self.quadratic is None:
-                vector = self._pass(self.plane(vector), False, self.coordinates)[1]
-            else:
-                vector = np.einsum("ij,j->i", self.quadratic[0], vector)
+            vector = self.hessian_times(vector)
             require_squarable(length := np.sqrt(dot(vector, vector)))
             if length == 0:
                 return 1.0

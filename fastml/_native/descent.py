@@ -11,7 +11,9 @@ from fastml._native.tiles import dot
 PLAIN, MOMENTUM, ADAM, EXTERNAL = range(4)
 INERTIA = 0.9
 _ADAM_MEMORY, _ADAM_FLOOR = 0.999, 1e-8  # Kingma and Ba's values, as is INERTIA
-_AHEAD = 8
+_AHEAD = 8  # rows
+_LEAK = 1e-13  # of the gradient's length: no more than rounding in a pass over the data
+_FADED = 1e-6  # of the first gradient's length; beyond, that one's rounding would show
 
 
 class Optimiser(NamedTuple):
@@ -97,6 +99,36 @@ def quadratic_epochs(
         if not abs(changes[epoch]) >= tol:
             return epoch + 1
     return len(changes)
+
+
+@native
+def tridiagonal_epochs(
+    bands: Any, length: float, rate: float, tol: float, vectors: Any, changes: Any
+) -> tuple[int, bool]:
+    """Plain epochs from the gradient (length, 0, 0, ...), with `changes` as in `quadratic_epochs`.
+
+    `bands` is the Hessian's diagonal and the entries below it, the last of which leads out of the
+    basis. `vectors` is three rows of zeros, two longer than the basis; the first gets the move,
+    from place 1. Returns the epochs, and whether they ended because too much had leaked out.
+    """
+    size, diagonal, below = vectors.shape[1] - 2, at(bands, 0), at(bands, bands.shape[1])
+    move, old, new = at(vectors, 1), at(vectors, size + 3), at(vectors, 2 * size + 5)
+    old[0], leaked, steepness = length, 0.0, length
+    for epoch in range(len(changes)):
+        if steepness < _FADED * length or leaked > _LEAK * steepness:
+            return epoch, steepness >= _FADED * length
+        new[0] = diagonal[0] * old[0] + below[0] * old[1]
+        for k in range(1, size):
+            new[k] = below[k - 1] * old[k - 1] + diagonal[k] * old[k] + below[k] * old[k + 1]
+        changes[epoch] = rate * (rate * dot(old, new, size) / 2 - steepness * steepness)
+        leaked += rate * below[size - 1] * abs(old[size - 1])
+        for k in range(size):
+            move[k] -= rate * old[k]
+            new[k] = old[k] - rate * new[k]
+        old, new, steepness = new, old, sqrt(dot(new, new, size))
+        if not abs(changes[epoch]) >= tol:
+            return epoch + 1, False
+    return len(changes), False
 
 
 @native
