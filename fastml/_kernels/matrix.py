@@ -22,6 +22,7 @@ class KernelMatrix(ABC):
 
     dtype: np.dtype[Any] = np.dtype(np.float64)
     worth_caching = False  # whether computing a value costs much more than reading one
+    indexes_columns = False  # which makes a small block dear
     thread_safe = True
     cycles = 1.0
     features: float = math.inf  # the width of `feature_rows`, where there are any

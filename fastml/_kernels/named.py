@@ -18,6 +18,7 @@ from fastml._kernels.points import (
 )
 from fastml._kernels.tables import centred_columns, first_equal_rows, used_columns
 from fastml._native import matrices
+from fastml._native.sparse import TILE_ROWS
 from fastml._native.tiles import CITY_DISTANCE, DECAY, IDENTITY, TANH, Formula
 from fastml._threads import Team
 
@@ -31,6 +32,7 @@ class NamedKernel(KernelMatrix):
     def __init__(self, points: Points, X: Matrix) -> None:
         self._points, self._X, self.dtype, self.cycles = points, X, points.dtype, points.cycles
         self._twin_lock = threading.Lock()
+        self.indexes_columns = isinstance(points, SparsePoints)
         self.worth_caching = points.cycles > points.dtype.itemsize * 1.5
 
     def fill(self, rows: Array, columns: Array, out: Array, team: Team) -> None:
@@ -43,20 +45,16 @@ class NamedKernel(KernelMatrix):
 
     def row_writer(self, columns: Array, team: Team) -> RowWriter:
         points = self._points
-        if isinstance(points, SparsePoints):  # an index of many columns has long, cheap lists
+        if self.indexes_columns:  # an index of many columns has long, cheap lists
             sweep = points.sweep_over(columns)
 
             def write_along(rows: Array, out: Array, slots: Array) -> None:
-                def work(part: slice) -> None:
-                    own = slots[part]
-                    if (np.diff(own) == 1).all():
-                        store_values(sweep, points, rows[part], out[own[0] : own[-1] + 1])
-                    else:
-                        values = np.empty((len(own), len(columns)), self.dtype)
-                        store_values(sweep, points, rows[part], values)
-                        out[own] = values
-
-                team.over_rows(work, len(rows), len(columns) * self.cycles)
+                team.over_rows(
+                    lambda part: store_values(sweep, points, rows[part], out, slots[part]),
+                    len(rows),
+                    len(columns) * self.cycles,
+                    fewest=TILE_ROWS,
+                )
 
             return write_along
 

@@ -16,11 +16,11 @@ from fastml._native.tiles import CITY_DISTANCE, DECAY, POWER, Formula
 from fastml._native.vectors import VECTOR_BYTES
 from fastml._threads import Team
 
-# sweep(left points, rows, values, weights, sums); see the compiled sweeps.
-Sweep = Callable[[Any, Array, Array, Array, Array], None]
+# sweep(left points, rows, values, places, weights, sums); see the compiled sweeps.
+Sweep = Callable[[Any, Array, Array, Array, Array, Array], None]
 
-_NO_SUMS = np.empty(0)
-_COMMON_SHARE = 0.125  # of the columns; a feature in more is cheaper as a line than as postings
+_NO_SUMS, _IN_ORDER = np.empty(0), np.empty(0, np.int64)
+_COMMON_SHARE = 0.07  # of the columns; a feature in more is cheaper as a line than as postings
 _SMALL_TABLE = 1 << 17  # entries; within the second cache, every feature may have a line
 
 
@@ -200,9 +200,11 @@ def as_points(formula: Formula, *tables: Matrix) -> list[Points]:
     ]
 
 
-def store_values(sweep: Sweep, left: Points, rows: Array, values: Array) -> None:
-    """values[i, j] = K(rows[i], column j)"""
-    sweep(left, rows, values, np.empty(0, left.dtype), _NO_SUMS)
+def store_values(
+    sweep: Sweep, left: Points, rows: Array, values: Array, places: Array = _IN_ORDER
+) -> None:
+    """values[places[i], j] = K(rows[i], column j)"""
+    sweep(left, rows, values, places, np.empty(0, left.dtype), _NO_SUMS)
 
 
 def padded_weights(weights: Array, dtype: DTypeLike) -> Array:
@@ -217,7 +219,7 @@ def add_weighted(
     """sums[i] += sum of padded[j] K(rows[i], column j)"""
     no_values = np.empty((0, 0), left.dtype)
     team.over_rows(
-        lambda part: sweep(left, rows[part], no_values, padded, sums[part]),
+        lambda part: sweep(left, rows[part], no_values, _IN_ORDER, padded, sums[part]),
         len(rows),
         len(padded) * left.cycles,
     )

@@ -83,11 +83,12 @@ def measure_row(measure: int, row: Any, panel: Any, features: int, out: Any) -> 
 @native
 def sweep(
     formula: Formula, points: Any, rows: Any, panels: Any, count: int,
-    values: Any, weights: Any, sums: Any,
+    values: Any, places: Any, weights: Any, sums: Any,
 ) -> None:  # fmt: skip
     """Evaluate K[rows, the first `count` packed columns].
 
-    With `weights`, add K @ weights to `sums`; with an empty `weights`, write K to `values`.
+    With `weights`, add K @ weights to `sums`; with an empty `weights`, write K to `values`:
+    to its rows `places`, or if that is empty, to its first.
     """
     tile = on_stack(points, _TILE_BYTES)
     features, width = points.shape[1], lanes(points, VECTOR_BYTES)
@@ -123,7 +124,8 @@ def sweep(
                 if len(weights):
                     sums[row] += weighted_sum(line, at(weights, first), used)
                 else:
-                    copy(line, at(values, row * values.shape[1] + first), used)
+                    place = places[row] if len(places) else row
+                    copy(line, at(values, place * values.shape[1] + first), used)
 
 
 @native

@@ -17,10 +17,11 @@ from fastml._native.vectors import filled, larger, load, multiply_add, smaller, 
 PANEL_BYTES = 256  # eight AVX2 sums: as many as keep both multiply-add units busy
 # A tile's rows share each panel, and its width repays a visit to each posting list. The width is no
 # power of two, so that its rows fall in different cache sets.
-TILE_ROWS, TILE_ROW_BYTES = 64, 8192 + 256
+TILE_ROWS, TILE_ROW_BYTES = 128, 4096 + 256
 # The overlap formula loses digits when gamma x norms exceeds this, and the distance is that many
 # times smaller than the norms. Such pairs are measured entry by entry.
 CANCELLATION_LIMIT = 32.0
+_FEWEST_SHARING = 16  # rows; fewer leave most of a panel unread, and fetch none of it ahead
 _LISTS_AHEAD = 6  # a short posting list takes less time to use than to fetch
 
 
@@ -163,14 +164,14 @@ def _add_rare_overlaps(
 @native
 def sweep(
     formula: Formula, left: Csr, rows: Any, right: Csr, index: Index, top_norm: float,
-    scratch: Scratch, values: Any, weights: Any, sums: Any,
+    scratch: Scratch, values: Any, places: Any, weights: Any, sums: Any,
 ) -> None:  # fmt: skip
     """Evaluate K[rows of `left`, indexed columns of `right`], with the dense sweep's outputs."""
     width, pitch, count = lanes(values, PANEL_BYTES), scratch.tile.shape[1], len(index.columns)
     city, panel_size = formula.measure == CITY_DISTANCE, index.table.shape[1] * width
-    share = panel_size // TILE_ROWS
     for top in range(0, len(rows), TILE_ROWS):
         height = min(TILE_ROWS, len(rows) - top)
+        share = -(-panel_size // height) if height >= _FEWEST_SHARING else 0
         _split_entries(left, at(rows, top), height, index, scratch)
         for first in range(0, count, pitch):
             used, norms = min(pitch, count - first), at(index.norms, first)
@@ -212,7 +213,8 @@ def sweep(
                 if len(weights):
                     sums[top + r] += weighted_sum(line, at(weights, first), used)
                 else:
-                    copy(line, at(values, (top + r) * values.shape[1] + first), used)
+                    place = places[top + r] if len(places) else top + r
+                    copy(line, at(values, place * values.shape[1] + first), used)
 
 
 @native

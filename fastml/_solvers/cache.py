@@ -10,7 +10,11 @@ from fastml._native import matrices
 from fastml._native.variables import Variables
 from fastml._threads import Team
 
-_PASSING_SLOTS = 128
+_PASSING_SLOTS = 256
+_MOSTLY = 0.8  # of a set's uncached members; if so many move, the next set's rows are made at once
+_SHRINK_BELOW, _SHRINK_FULL_BELOW = 0.65, 0.85  # without a cache, and with a full one
+_AMPLE = 0.3  # of the free variables; fewer in the cache cannot make a working set alone
+_GATHER_CYCLES = 12  # a scattered read from the cache
 
 
 class KernelRows:
@@ -24,9 +28,13 @@ class KernelRows:
     @property
     def shrink_below(self) -> float:
         """Shrinking pays when fewer than this share of the rows would stay."""
-        return 0.65
+        return _SHRINK_BELOW
 
-    def block(self, members: Array) -> Array:
+    def dear(self, free: int) -> Array | None:
+        """A mask of the places that cost more than others to move, if avoiding them pays."""
+        return None
+
+    def block(self, members: Array, variables: Variables) -> Array:
         rows = self.rows[members]
         return self.kernel.block(rows, rows, self.team)
 
@@ -52,43 +60,67 @@ class CachedKernelRows(KernelRows):
         self._slot_of = np.full(len(rows), -1)
         self._owners = np.empty(slots, np.int64)
         self._last_used = np.zeros(len(rows), np.int64)
-        self._filled = self._clock = 0
+        self._filled = self._passing = self._clock = 0
+        self._newcomers, self._eager = np.empty(0, np.int64), False
 
     @property
     def shrink_below(self) -> float:
         # Rows left out now are paid for again later, so shrink only to make room.
-        return 0.85 if self._filled == self._capacity < len(self.rows) else 0.0
+        return _SHRINK_FULL_BELOW if self._full else 0.0
 
-    def block(self, members: Array) -> Array:
+    @property
+    def _full(self) -> bool:
+        return self._filled == self._capacity < len(self.rows)
+
+    def dear(self, free: int) -> Array | None:
+        return self._slot_of < 0 if self._full and self._capacity >= _AMPLE * free else None
+
+    def block(self, members: Array, variables: Variables) -> Array:
+        self._newcomers = members[self._slot_of[members] < 0]
+        if self._eager:
+            self._fetch(members, variables)
         slots = self._slot_of[members]
         known, unknown = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
         if len(known) == 0:
-            return super().block(members)
+            return super().block(members, variables)
         out = self.kernel.empty_block(len(members), len(members))
-        matrices.gather(self._store, slots[known], members, out, known)
+        self.team.over_rows(
+            lambda part: matrices.gather(
+                self._store, slots[known[part]], members, out, known[part]
+            ),
+            len(known),
+            len(members) * _GATHER_CYCLES,
+        )
         if len(unknown):
-            rows = self.rows[members[unknown]]
-            matrices.complete_symmetric(
-                out, known, unknown, self.kernel.block(rows, rows, self.team)
-            )
+            corner = super().block(members[unknown], variables)
+            matrices.complete_symmetric(out, known, unknown, corner)
         return out
 
     def add_product(self, moved: Array, weights: Array, variables: Variables) -> None:
         self._clock += 1
         self._last_used[moved] = self._clock
-        missing = moved[self._slot_of[moved] < 0]
-        if len(missing) and len(slots := self._claim(len(missing), len(moved), variables)):
-            missing = missing[: len(slots)]
+        if len(self._newcomers) and self.kernel.indexes_columns:
+            self._eager = np.mean(self._last_used[self._newcomers] == self._clock) > _MOSTLY
+        while len(moved):
+            self._fetch(moved, variables)
+            slots = self._slot_of[moved]
+            stored = slots >= 0
+            self._add_rows(slots[stored], weights[stored], variables.gradient)
+            moved, weights = moved[~stored], weights[~stored]
+            self._slot_of[self._owners[self._capacity :][: self._passing]], self._passing = -1, 0
+
+    def _fetch(self, wanted: Array, variables: Variables) -> None:
+        """Write as many of their missing rows as there is room for."""
+        missing = wanted[self._slot_of[wanted] < 0]
+        if not len(missing):
+            return
+        slots = self._claim(len(missing), wanted, variables)
+        passing = np.arange(self._capacity + self._passing, len(self._store))
+        passing = passing[: len(missing) - len(slots)]
+        slots, self._passing = np.append(slots, passing), self._passing + len(passing)
+        if len(missing := missing[: len(slots)]):
             self._write(self.rows[missing], self._store, slots)
             self._slot_of[missing], self._owners[slots] = slots, missing
-
-        stored = self._slot_of[moved] >= 0
-        self._add_rows(self._slot_of[moved[stored]], weights[stored], variables.gradient)
-        moved, weights = moved[~stored], weights[~stored]
-        for part in row_blocks(len(moved), 1, len(self._store) - self._capacity):
-            slots = self._capacity + np.arange(part.stop - part.start)
-            self._write(self.rows[moved[part]], self._store, slots)
-            self._add_rows(slots, weights[part], variables.gradient)
 
     def _add_rows(self, slots: Array, weights: Array, sums: Array) -> None:
         self.team.over_rows(
@@ -117,16 +149,18 @@ class CachedKernelRows(KernelRows):
         self._slot_of[:], self._filled = -1, 0
         vars(self).pop("_write", None)  # it may hold an index of the data
 
-    def _claim(self, count: int, moved: int, variables: Variables) -> Array:
+    def _claim(self, count: int, wanted: Array, variables: Variables) -> Array:
         """Up to `count` slots. Free variables take turns, so swapping them gains nothing."""
         slots = np.arange(self._filled, min(self._filled + count, self._capacity))
         if len(slots) < count:
+            self._last_used[wanted], used = self._clock, self._last_used[wanted]
             owners = self._owners[: self._filled]
             alpha, idle = variables.alpha[owners], self._clock - self._last_used[owners]
+            self._last_used[wanted] = used
             settled = (
                 (alpha <= variables.low[owners]) | (alpha >= variables.high[owners]) | (alpha == 0)
             )
-            spare = np.flatnonzero(idle > np.where(settled, 0, 2 * len(self.rows) / moved))
+            spare = np.flatnonzero(idle > np.where(settled, 0, 2 * len(self.rows) / len(wanted)))
             evicted = spare[np.argsort(-idle[spare], kind="stable")[: count - len(slots)]]
             self._slot_of[owners[evicted]] = -1
             slots = np.concatenate([evicted, slots])

@@ -265,7 +265,7 @@ class DualSolver:
                 members = (
                     np.arange(size) if size == level.size else level.working_set(size, members)
                 )
-                if not self._round(level, members, target):
+                if not self._round(level, np.sort(members), target):  # rows are then read in order
                     return Outcome.STALLED
             if level.gap > target and audit.stalled(size):
                 return Outcome.STALLED
@@ -296,7 +296,7 @@ class DualSolver:
         """Optimise one working set. Returns whether anything moved."""
         last = len(members) == level.size <= ONE_BLOCK
         aim = target if last else max(target / 2, _ROUND_REDUCTION * level.gap)
-        block, size = level.values.block(members), len(members)
+        block, size = level.values.block(members, level.variables), len(members)
         moved, moves = np.empty(size, np.int64), np.empty((smo.MOVE_ROWS, size))
         use_newton = self._crawl >= 1
         allowed = self._allowance(size * (_SMO_STEPS_BEFORE_NEWTON if use_newton else SMO_STEPS))

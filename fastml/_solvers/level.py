@@ -10,6 +10,10 @@ from fastml._native import selection
 from fastml._native.variables import Variables
 from fastml._solvers.cache import KernelRows
 
+# While cached rows make this share of the gap, they are worked on alone. The others are then made
+# less often, and many at a time.
+_CHEAP_GAP = 0.6
+
 
 class Level:
     """After `survey`, the attributes describe the current gradient; see `selection.survey`."""
@@ -45,11 +49,15 @@ class Level:
         return (self.gains >= self.bottom) | (self.losses <= self.top)
 
     def working_set(self, size: int, previous: Array) -> Array:
-        members = np.empty(size, np.int64)
+        members, gains, losses = np.empty(size, np.int64), self.gains, self.losses
+        if (dear := self.values.dear(self.free)) is not None:
+            previous = previous[~dear[previous]]
+            cheap = np.where(dear, -np.inf, gains), np.where(dear, np.inf, losses)
+            if cheap[0].max() - cheap[1].min() > _CHEAP_GAP * self.gap:
+                gains, losses = cheap
         count = selection.choose(
-            self.variables, self.gains, self.losses, self.top, self.bottom,
-            previous, members, np.empty(size),
-        )  # fmt: skip
+            self.variables, gains, losses, self.top, self.bottom, previous, members, np.empty(size)
+        )
         return members[:count]
 
 
