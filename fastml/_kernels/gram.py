@@ -10,6 +10,8 @@ from fastml._native.tiles import DECAY
 from fastml._threads import Team
 
 _BAND = 256  # rows per task of a symmetric matrix
+_PITCH = _BAND + 8  # so that a tile's column is spread over the first cache
+_PAGE = 512  # values
 _MIRROR_CYCLES = 5.0  # a dense value that is cheaper than this is computed twice, not copied
 
 
@@ -27,21 +29,23 @@ def kernel_matrix(left: Points, right: Points, team: Team) -> Array:
     if left is right and (left.cycles > _MIRROR_CYCLES or not left.exactly_symmetric):
         # Each task takes a band of columns from the diagonal down, and then mirrors it.
         def fill_band(band: slice) -> None:
-            sweep = right.sweep_over(columns[band])
+            sweep, tile = right.sweep_over(columns[band]), np.empty((_BAND, _PITCH))
             for part in row_blocks(len(rows) - band.start, _BAND, _BAND * _BAND):
                 team.checkpoint()
                 below = slice(band.start + part.start, band.start + part.stop)
-                values = np.empty((part.stop - part.start, band.stop - band.start))
-                store_values(sweep, left, rows[below], values)
+                store_values(sweep, left, rows[below], tile)
+                values = tile[: part.stop - part.start, : band.stop - band.start]
                 if part.start == 0:
                     values = np.tril(values) + np.tril(values, -1).T
                     if left.formula.shape == DECAY:
                         np.fill_diagonal(values, 1.0)
                 else:
-                    matrices.transpose_into(values, out, columns[band], below.start)
+                    matrices.transpose_into(tile[: len(values)], out, columns[band], below.start)
                 check(values)
                 out[below, band] = values
 
+        # Bands cross every page. Threads that met a new one together would each clear it.
+        team.over_rows(lambda part: out[part, ::_PAGE].fill(0), len(rows), len(rows))
         team.each(fill_band, row_blocks(len(rows), 1, _BAND))
         return out
 

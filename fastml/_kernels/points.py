@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import DTypeLike
 from fastml._arrays import Array, Matrix, aligned_empty, read_only, round_up, row_blocks
 from fastml._kernels.tables import without_unused_features
 from fastml._native import dense, matrices, sparse
-from fastml._native.tiles import CITY_DISTANCE, DECAY, POWER, Formula
+from fastml._native.tiles import CITY_DISTANCE, DECAY, POWER, SQUARED_DISTANCE, Formula
 from fastml._native.vectors import VECTOR_BYTES
 from fastml._threads import Team
 
@@ -21,6 +22,8 @@ Sweep = Callable[[Any, Array, Array, Array, Array, Array], None]
 
 _NO_SUMS, _IN_ORDER = np.empty(0), np.empty(0, np.int64)
 _COMMON_SHARE = 0.07  # of the columns; a feature in more is cheaper as a line than as postings
+_WIDE = 32  # features; with fewer, differences cost little more than products
+_USUAL_REACH, _LARGEST_REACH = 4.0, 64.0  # gamma x norm; products then lose two digits at most
 _SMALL_TABLE = 1 << 17  # entries; within the second cache, every feature may have a line
 
 
@@ -75,12 +78,31 @@ class DensePoints(Points):
         self.cycles = (X.shape[1] + 16) * X.itemsize / 64
 
     def sweep_over(self, columns: Array) -> Sweep:
-        panels, count = packed(self.X, columns), len(columns)
+        panels, count, none = packed(self.X, columns), len(columns), np.empty(0, self.dtype)
+        panel_norms = (
+            padded_weights(self._squares[columns], self.dtype) if self._by_products else none
+        )
 
         def sweep(left: DensePoints, rows: Array, *outputs: Array) -> None:
-            dense.sweep(self.formula, left.X, rows, panels, count, *outputs)
+            norms = left._squares if self._by_products else none
+            dense.sweep(self.formula, left.X, norms, rows, panels, panel_norms, count, *outputs)
 
         return sweep
+
+    @cached_property
+    def _squares(self) -> Array:
+        dense.squared_norms(self.X, squares := np.empty(len(self.X), self.dtype))
+        return squares
+
+    @cached_property
+    def _by_products(self) -> bool:
+        """Whether distances to these rows may skip the differences, and so half the arithmetic."""
+        formula = self.formula
+        if (formula.measure, formula.shape) != (SQUARED_DISTANCE, DECAY) or self.shape[1] < _WIDE:
+            return False
+        with np.errstate(over="ignore", invalid="ignore"):
+            reach = formula.gamma * self._squares
+            return bool(reach.mean() <= _USUAL_REACH and reach.max() <= _LARGEST_REACH)
 
     def in_float32(self) -> Points:
         copy = np.empty(self.shape, np.float32)
@@ -92,12 +114,12 @@ class DensePoints(Points):
 
     def norms(self) -> Array:
         if self.formula.measure != CITY_DISTANCE:
-            return np.einsum("ij,ij->i", self.X, self.X).astype(np.float64)
+            return self._squares.astype(np.float64)
         parts = [np.einsum("ij->i", np.abs(self.X[rows])) for rows in row_blocks(*self.shape)]
         return np.concatenate(parts, dtype=np.float64)
 
-    def cancellation(self, reach: Array) -> float:
-        return 0.0  # distances come from differences
+    def cancellation(self, reach: Array) -> Array | float:
+        return 2 * reach if self._by_products else 0.0
 
     def plane(self, rows: Array, weights: Array) -> Array:
         plane = np.zeros(self.shape[1])

@@ -43,9 +43,11 @@ class Screen:
             return None
         with np.errstate(over="ignore", invalid="ignore"):
             vectors = vectors - (centre := vectors.mean(axis=0))
-            twin = NamedKernel(DensePoints(formula, vectors), vectors).in_float32()
-        if twin is None or not terms.class_sizes.all():
+            usable = NamedKernel(DensePoints(formula, vectors), vectors).in_float32()
+        if usable is None or not terms.class_sizes.all():
             return None
+        vectors = vectors.astype(np.float32)
+        twin = NamedKernel(DensePoints(formula, vectors), vectors)
         sizes = terms.class_sizes
         masses = np.add.reduceat(np.abs(terms.coefficients), sizes.cumsum() - sizes, axis=1)
         first, second = np.triu_indices(len(sizes), 1)
@@ -56,7 +58,7 @@ class Screen:
         if not doubts.mean() < _WIDEST_DOUBT:
             return None
         terms = PairTerms(terms.coefficients.astype(np.float32), sizes)
-        rough = NamedExpansion(formula, vectors.astype(np.float32), terms, exact.intercepts)
+        rough = NamedExpansion(formula, vectors, terms, exact.intercepts)
         return cls(rough, centre, doubts, len(sizes))
 
     def decisions(self, X: Array, team: Team) -> Array:

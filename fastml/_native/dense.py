@@ -18,7 +18,7 @@ from fastml._native.tiles import (
     to_kernel_values,
     weighted_sum,
 )
-from fastml._native.vectors import VECTOR_BYTES, filled, load, multiply_add, store
+from fastml._native.vectors import VECTOR_BYTES, filled, larger, load, multiply_add, smaller, store
 
 STRIP = 6  # six sums of two registers each, plus operands, fill the sixteen registers of AVX2
 _TILE_ROW_BYTES = 2048
@@ -80,21 +80,38 @@ def measure_row(measure: int, row: Any, panel: Any, features: int, out: Any) -> 
     store(out, 0, sums)
 
 
+@inlined
+def _to_distances(line: Any, norm: float, norms: Any, count: int) -> None:
+    """From dot products. Where a norm has overflowed, the distance is infinite."""
+    for k in range(0, count, lanes(line, VECTOR_BYTES)):
+        both = load(norms, k, VECTOR_BYTES) + norm
+        distances = multiply_add(load(line, k, VECTOR_BYTES), -2.0, both)
+        store(line, k, larger(smaller(distances, both + both), 0.0))
+
+
+@native
+def squared_norms(points: Any, out: Any) -> None:
+    for row in range(len(points)):
+        values = at(points, row * points.shape[1])
+        out[row] = dot(values, values, points.shape[1])
+
+
 @native
 def sweep(
-    formula: Formula, points: Any, rows: Any, panels: Any, count: int,
+    formula: Formula, points: Any, norms: Any, rows: Any, panels: Any, panel_norms: Any, count: int,
     values: Any, places: Any, weights: Any, sums: Any,
 ) -> None:  # fmt: skip
     """Evaluate K[rows, the first `count` packed columns].
 
     With `weights`, add K @ weights to `sums`; with an empty `weights`, write K to `values`:
-    to its rows `places`, or if that is empty, to its first.
+    to its rows `places`, or if that is empty, to its first. Unless `panel_norms` is empty,
+    squared distances come from those, the points' `norms` and dot products.
     """
     tile = on_stack(points, _TILE_BYTES)
     features, width = points.shape[1], lanes(points, VECTOR_BYTES)
     group = max(1, _PANEL_GROUP_BYTES // (features * VECTOR_BYTES))
     group = width * min(group, _TILE_ROW_BYTES // VECTOR_BYTES)
-    last = len(rows) - 1
+    last, measure = len(rows) - 1, DOT if len(panel_norms) else formula.measure
     for first in range(0, count, group):
         used = min(group, count - first)
         pitch = (used + width - 1) // width * width
@@ -110,14 +127,17 @@ def sweep(
             for column in range(0, used, width):
                 panel, out = at(panels, (first + column) * features), at(tile, column)
                 if top == last:
-                    measure_row(formula.measure, strip[0], panel, features, out)
-                elif formula.measure == DOT:  # each constant measure compiles to its own loop
+                    measure_row(measure, strip[0], panel, features, out)
+                elif measure == DOT:  # each constant measure compiles to its own loop
                     measure_strip(DOT, strip, panel, features, out, pitch)
-                elif formula.measure == SQUARED_DISTANCE:
+                elif measure == SQUARED_DISTANCE:
                     measure_strip(SQUARED_DISTANCE, strip, panel, features, out, pitch)
                 else:
                     measure_strip(CITY_DISTANCE, strip, panel, features, out, pitch)
             height = min(STRIP, len(rows) - top)
+            for row in range(height if len(panel_norms) else 0):
+                norm = norms[rows[top + row]]
+                _to_distances(at(tile, row * pitch), norm, at(panel_norms, first), pitch)
             to_kernel_values(formula, tile, height * pitch)
             for row in range(top, top + height):
                 line = at(tile, (row - top) * pitch)

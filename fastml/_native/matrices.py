@@ -5,7 +5,7 @@ from typing import Any
 from fastml._native.jit import helper, native
 from fastml._native.memory import at
 
-_BAND = 16  # rows turned together: each write then fills whole cache lines
+_BAND = 128  # rows turned together: writes are long, and the reads stay in the first cache
 
 
 @native

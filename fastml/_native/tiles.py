@@ -14,7 +14,8 @@ from fastml._native.jit import helper, inlined
 from fastml._native.memory import lanes
 from fastml._native.vectors import (
     VECTOR_BYTES,
-    exp2_minus,
+    exp2,
+    exp2_minus_one,
     filled,
     load,
     multiply_add,
@@ -50,11 +51,11 @@ def to_kernel_values(formula: Formula, tile: Any, count: int) -> None:
     if formula.shape == DECAY:
         rate = -_LOG2_E * gamma
         for i in range(0, count, step):
-            store(tile, i, exp2_minus(load(tile, i, MAP_BYTES) * rate, 0.0))
+            store(tile, i, exp2(load(tile, i, MAP_BYTES) * rate))
     elif formula.shape == TANH:
         for i in range(0, count, step):
             x = multiply_add(load(tile, i, MAP_BYTES), gamma, coef0)
-            decay = exp2_minus(abs(x) * (-2 * _LOG2_E), 1.0)
+            decay = exp2_minus_one(abs(x) * (-2 * _LOG2_E))
             store(tile, i, with_sign(decay / (decay + 2.0), x))
     elif formula.shape == POWER:
         for i in range(0, count, step):

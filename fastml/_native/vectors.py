@@ -6,7 +6,7 @@ as the processor needs, so the same loop serves SSE, AVX2, AVX-512 and NEON. The
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -119,10 +119,10 @@ def with_sign(builder: Any, magnitude: Any, sign: Any) -> Any:
     return _call_llvm(builder, "copysign", sign.type, magnitude, sign)
 
 
-# Chebyshev fits of (2**f - 1) / f on [-1/2, 1/2], highest power first. Errors: 8e-9 and 1e-17.
+# Fits of (2**f - 1) / f on [-1/2, 1/2], highest power first. Errors in 2**f: 1e-7 and 1e-17.
 _EXP2_FLOAT32 = (
-    0.0001545316294512069, 0.0013390863364671234, 0.009618082557277852,
-    0.05550357114219078, 0.24022650760568126, 0.6931471880262288,
+    0.0013264730965087748, 0.009671512761333694, 0.05550733727942382, 0.24022242082764364,
+    0.6931469776146084,
 )  # fmt: skip
 _EXP2_FLOAT64 = (
     4.4549605981865186e-10, 7.072585949269223e-09, 1.0178062445845774e-07, 1.321544258792169e-06,
@@ -131,37 +131,58 @@ _EXP2_FLOAT64 = (
 )  # fmt: skip
 
 
-@_lanewise
-def exp2_minus(builder: Any, x: Any, subtrahend: Any) -> Any:
-    """2**x - subtrahend for x <= 0; subtracting 1 loses no digits near x = 0."""
-    count = x.type.count
-    if isinstance(x.type.element, ir.FloatType):
-        # The floor keeps later products clear of slow subnormal numbers.
-        bits, mantissa, bias, floor, terms = 32, 23, 127, -64, list(_EXP2_FLOAT32)
-    else:
-        bits, mantissa, bias, floor, terms = 64, 52, 1023, -1023, list(_EXP2_FLOAT64)
+def _constant(like: Any, value: float) -> Any:
+    return like.type([float(value)] * like.type.count)
 
-    def constant(value: float) -> Any:
-        return x.type([float(value)] * count)
 
-    x = larger(builder, constant(floor), x)
+def _is_single(x: Any) -> bool:
+    return isinstance(x.type.element, ir.FloatType)
+
+
+def _split_exponent(builder: Any, x: Any) -> tuple[Any, Any]:
+    """2**round(x), and x less that whole number."""
+    # The float32 floor keeps later products clear of slow subnormal numbers.
+    bits, mantissa, bias, floor = (32, 23, 127, -64) if _is_single(x) else (64, 52, 1023, -1023)
+    x = larger(builder, _constant(x, floor), x)
     # Adding this rounds x to a whole number and leaves its biased exponent in the low bits.
-    shifter = constant(1.5 * 2**mantissa + bias)
+    shifter = _constant(x, 1.5 * 2**mantissa + bias)
     shifted = builder.fadd(x, shifter)
-    fraction = builder.fsub(x, builder.fsub(shifted, shifter))
-    integers = ir.VectorType(ir.IntType(bits), count)
-    exponent = builder.shl(builder.bitcast(shifted, integers), integers([mantissa] * count))
-    power = builder.bitcast(exponent, x.type)
+    integers = ir.VectorType(ir.IntType(bits), x.type.count)
+    exponent = builder.shl(builder.bitcast(shifted, integers), integers([mantissa] * x.type.count))
+    return builder.bitcast(exponent, x.type), builder.fsub(x, builder.fsub(shifted, shifter))
+
+
+def _polynomial(builder: Any, terms: Sequence[float], x: Any) -> Any:
+    value = _constant(x, terms[0])
+    for term in terms[1:]:
+        value = multiply_add(builder, value, x, _constant(x, term))
+    return value
+
+
+def _exp2_slope(builder: Any, fraction: Any) -> Any:
+    """(2**fraction - 1) / fraction"""
+    if _is_single(fraction):
+        return _polynomial(builder, _EXP2_FLOAT32, fraction)
     # Even and odd powers are summed apart, which halves the chain of dependent operations.
-    square, halves = builder.fmul(fraction, fraction), []
-    for half in terms[::-2], terms[-2::-2]:
-        series = constant(half.pop())
-        while half:
-            series = multiply_add(builder, series, square, constant(half.pop()))
-        halves.append(series)
-    series = multiply_add(builder, halves[1], fraction, halves[0])
-    scaled = builder.fmul(fraction, power)
-    return multiply_add(builder, series, scaled, builder.fsub(power, subtrahend))
+    square = builder.fmul(fraction, fraction)
+    even, odd = (_polynomial(builder, _EXP2_FLOAT64[first::2], square) for first in (0, 1))
+    return multiply_add(builder, odd, fraction, even)
+
+
+@_lanewise
+def exp2(builder: Any, x: Any) -> Any:
+    """2**x for x <= 0."""
+    power, fraction = _split_exponent(builder, x)
+    rest = multiply_add(builder, _exp2_slope(builder, fraction), fraction, _constant(x, 1))
+    return builder.fmul(rest, power)
+
+
+@_lanewise
+def exp2_minus_one(builder: Any, x: Any) -> Any:
+    """For x <= 0, with all its digits near x = 0."""
+    power, fraction = _split_exponent(builder, x)
+    slope, scaled = _exp2_slope(builder, fraction), builder.fmul(fraction, power)
+    return multiply_add(builder, slope, scaled, builder.fsub(power, _constant(x, 1)))
 
 
 @intrinsic(prefer_literal=True)
