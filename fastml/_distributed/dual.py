@@ -22,6 +22,7 @@ from fastml._kernels.points import as_points, padded_weights
 from fastml._kernels.tables import dense_if_narrow
 from fastml._linear.examples import Part
 from fastml._native import selection
+from fastml._native.rounds import ROUND_REDUCTION
 from fastml._native.tiles import IDENTITY, Formula
 from fastml._native.variables import Variables
 from fastml._outcome import Outcome
@@ -31,7 +32,6 @@ from fastml._solvers.progress import Progress
 
 _FEWEST_OFFERS, _MOST_OFFERS = 128, 8192  # rows in a round, from all parts together
 _MOST_HELD = 3 * _MOST_OFFERS  # rows that stay in the working set
-_ROUND_REDUCTION = 0.1  # of the gap
 _PATIENCE = 5  # rounds in a row that gain nothing
 _NOISE = 1e-13  # of the objective
 _EPS = float(np.finfo(np.float64).eps)
@@ -161,7 +161,7 @@ class SpreadSolver:
             elif idle >= _PATIENCE:
                 outcome = Outcome.STALLED
             else:
-                held, gained = self._optimise(working, max(tol / 4, _ROUND_REDUCTION * gap))
+                held, gained = self._optimise(working, max(tol / 4, ROUND_REDUCTION * gap))
                 working, gap = self._gather(held)
                 idle, best_gap = 0 if gained or gap < best_gap / 2 else idle + 1, min(gap, best_gap)
                 if self._progress.due:

@@ -19,11 +19,13 @@ from fastml._kernels.matrix import KernelMatrix
 from fastml._kernels.named import LinearKernel
 from fastml._outcome import Outcome
 from fastml._progress import Reporter
+from fastml._solvers.batch import may_batch
 from fastml._solvers.layout import GAP, INTERCEPT, Fit, Layout
-from fastml._solvers.paths import Paths, batches_well, held_out_sums
+from fastml._solvers.paths import Paths, held_out_sums
 from fastml._threads import Team
 
 SCORE, FIT_TIME, SCORE_TIME = range(3)
+_PAIRS_PER_THREAD = 16  # so many small problems share out more evenly than a few settings do
 
 
 @dataclass
@@ -68,15 +70,22 @@ class Trials:
         self._results = np.full((3, len(Cs), len(epsilons), len(gammas), len(self.folds)), np.nan)
         self.outcomes: set[Outcome] = set()
         self.gap, self._started = 0.0, time.perf_counter()
-        at_once = team.size if self.kernel_at(gammas[0][0]).thread_safe else 1
-        self._settings = replace(
-            self.template._settings(), verbose=False, cache_bytes=self.room // at_once
+        kernel = self.kernel_at(gammas[0][0])
+        layout, whole = (
+            self.folds[0].layout,
+            replace(self.template._settings(), cache_bytes=self.room),
         )
+        by_pairs = len(layout.pairs) >= _PAIRS_PER_THREAD * team.size and may_batch(
+            kernel, layout, whole
+        )
+        at_once = team.size if kernel.thread_safe and not by_pairs else 1
+        self._settings = replace(whole, verbose=False, cache_bytes=self.room // at_once)
+        self._room_per_thread = self.room // team.size
         tasks = [
             Task(gamma, epsilon, value, folds)
             for gamma, values in enumerate(gammas)
             for epsilon in range(len(epsilons))
-            for value, folds in self._groups(values)
+            for value, folds in self._groups(values, kernel)
         ]
         deadline = team.deadline
 
@@ -89,7 +98,7 @@ class Trials:
         reporter.show(self._progress(), "done")
         return self._results
 
-    def _groups(self, gammas: Sequence[Any]) -> list[tuple[Any, list[int]]]:
+    def _groups(self, gammas: Sequence[Any], kernel: KernelMatrix) -> list[tuple[Any, list[int]]]:
         """The folds that can share kernel blocks, as many at a time as memory allows."""
         groups: list[tuple[Any, list[int]]] = []
         for number, (gamma, fold) in enumerate(zip(gammas, self.folds, strict=True)):
@@ -98,7 +107,7 @@ class Trials:
             alike = members and last == gamma and self.folds[members[0]].layout is layout
             if (
                 alike
-                and batches_well(layout, self._settings)
+                and may_batch(kernel, layout, self._settings)
                 and 2 * size < self._settings.cache_bytes
             ):
                 members.append(number)
@@ -116,9 +125,10 @@ class Trials:
             self._epsilons[task.epsilon], self._settings,
         ).solve(team)  # fmt: skip
         fit_time = (time.perf_counter() - started) / (len(task.folds) * len(self._Cs))
-        for number, fits in zip(task.folds, paths, strict=True):
-            started = time.perf_counter()
-            scores = np.array(self._scores(task, self.folds[number], kernel, fits, team))
+
+        def score(fold: tuple[int, list[Fit]], share: Team) -> None:
+            (number, fits), started = fold, time.perf_counter()
+            scores = np.array(self._scores(task, self.folds[number], kernel, fits, share))
             with self._lock:
                 results = self._results[:, :, task.epsilon, task.gamma, number]
                 results[SCORE], results[FIT_TIME] = scores[self._places], fit_time
@@ -127,6 +137,9 @@ class Trials:
                 self.gap = max(self.gap, *(float(fit.figures[:, GAP].max()) for fit in fits))
                 if self._reporter.due:
                     self._reporter.show(self._progress())
+
+        folds = list(zip(task.folds, paths, strict=True))
+        team.share_out(score, folds, len(folds) if kernel.thread_safe else 1)
 
     def _scores(
         self, task: Task, fold: Fold, kernel: KernelMatrix, fits: list[Fit], team: Team
@@ -172,7 +185,7 @@ class Trials:
     ) -> Array | None:
         """The test rows' decisions without intercepts, for all fits from the same kernel values."""
         layout, shape = fold.layout, (len(tables), len(fold.test), len(fold.layout.pairs))
-        if isinstance(kernel, LinearKernel) or 16 * math.prod(shape) > self._settings.cache_bytes:
+        if isinstance(kernel, LinearKernel) or 16 * math.prod(shape) > self._room_per_thread:
             return None
         return held_out_sums(kernel, layout, tables, fold.test, self._settings.tol, team)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastml._arrays import Array, Matrix, aligned_empty, round_up, row_blocks
+from fastml._native.tiles import Formula
 from fastml._native.vectors import VECTOR_BYTES
 from fastml._threads import Team
 
@@ -43,6 +44,10 @@ class KernelMatrix(ABC):
 
     def in_float32(self) -> "KernelMatrix | None":
         """A faster, rougher twin, if there is one."""
+        return None
+
+    def cheap_points(self) -> tuple[Formula, Array] | None:
+        """The formula and dense rows, if values are at most 1 and cost less than Python's calls."""
         return None
 
     def feature_rows(self, rows: Array) -> Matrix:

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from fastml._arrays import Array, Matrix, round_up, row_blocks
 from fastml._kernels.matrix import KernelMatrix, RowWriter
 from fastml._kernels.points import (
+    DensePoints,
     Points,
     SparsePoints,
     add_weighted,
@@ -24,6 +25,7 @@ from fastml._threads import Team
 
 _BAND_VALUES = 1 << 16  # turned round while they are still in the second cache
 _PACKED_BYTES = 4 << 20  # of columns at one time, which bounds memory and the length of a task
+_CHEAP_FEATURES = 80
 # Norms, gamma and kernel values inside these limits leave float32 room for their products.
 _FLOAT32_RANGE = 1e-12, 1e12
 
@@ -86,6 +88,13 @@ class NamedKernel(KernelMatrix):
     def in_float32(self) -> KernelMatrix | None:
         with self._twin_lock:
             return self._float32_twin
+
+    def cheap_points(self) -> tuple[Formula, Array] | None:
+        points = self._points
+        bounded = points.formula.shape in (DECAY, TANH)
+        if isinstance(points, DensePoints) and bounded and points.shape[1] <= _CHEAP_FEATURES:
+            return points.formula, points.X
+        return None
 
     def first_equal_rows(self, targets: Array) -> Array | None:
         fingerprints = targets * np.pi

@@ -3,16 +3,18 @@
 from math import inf
 from typing import Any, NamedTuple
 
-from fastml._native.jit import helper, inlined, native
+from fastml._native import rounds
+from fastml._native.jit import by_form, helper, inlined, native
 from fastml._native.matrices import add_lines
 from fastml._native.memory import at, lanes
 from fastml._native.restart import rebalance, rescale
 from fastml._native.selection import intercept, survey
-from fastml._native.smo import optimise
+from fastml._native.smo import MOVE_ROWS, optimise
 from fastml._native.variables import Variables
 from fastml._native.vectors import VECTOR_BYTES, filled, larger, largest, load, store
 
-VECTORS = 10  # that `Space.vectors` holds
+_ALPHA, _GRADIENT, _LOW, _HIGH, _LINEAR, _GAINS, _LOSSES, _MOVES = range(8)
+VECTORS = _MOVES + MOVE_ROWS  # that `Space.vectors` holds
 # In the gap, per unit of mass and of the largest kernel value.
 _ROUNDING_32, _ROUNDING_64, _TINY = 2.0**-23, 1e-15, 1e-30
 _TRIES = 3
@@ -57,15 +59,22 @@ def _convert(matrix: Any, row: int, first: int, line: Any, count: int) -> None:
 
 
 @helper
-def _load(blocks: Any, shared: bool, family: Family, pair: int, space: Space) -> tuple[int, float]:
-    """List where the pair's variables lie, and assemble their block. Returns its size and top."""
-    size, width, spans = 0, lanes(space.block, VECTOR_BYTES), family.spans
+def _list_variables(family: Family, pair: int, space: Space) -> int:
+    """Write each one's line and row into `places`. Returns their number."""
+    size, spans = 0, family.spans
     for side in range(2):
         for place in range(spans[pair, side, 0], spans[pair, side, 0] + spans[pair, side, 1]):
             space.places[0, size], space.places[1, size] = spans[pair, side, 2], family.order[place]
             size += 1
+    return size
+
+
+@helper
+def _assemble(blocks: Any, shared: bool, spans: Any, size: int, space: Space) -> float:
+    """Make the pair's whole block. Returns its largest value."""
+    width = lanes(space.block, VECTOR_BYTES)
     pitch, top = (size + width - 1) // width * width, filled(space.block, 0.0, VECTOR_BYTES)
-    first, second, count = shared * spans[pair, 0, 0], shared * spans[pair, 1, 0], spans[pair, 0, 1]
+    first, second, count = shared * spans[0, 0], shared * spans[1, 0], spans[0, 1]
     for i in range(size):
         line = at(space.block, i * pitch)
         store(line, pitch - width, filled(line, 0.0, VECTOR_BYTES))
@@ -78,7 +87,53 @@ def _load(blocks: Any, shared: bool, family: Family, pair: int, space: Space) ->
             _convert(blocks[2], second + i - count, second, at(line, count), size - count)
         for j in range(0, pitch, width):
             top = larger(abs(load(line, j, VECTOR_BYTES)), top)
-    return size, largest(top)
+    return largest(top)
+
+
+# A *source* of kernel values is either the first of three blocks, or `rounds.Rows`.
+def _load_block(source: Any, blocks: Any, shared: bool, spans: Any, size: int, space: Any) -> float:
+    return _assemble(blocks, shared, spans, size, space)
+
+
+def _load_rows(source: Any, blocks: Any, shared: bool, spans: Any, size: int, space: Any) -> float:
+    rounds.begin(source, space.places[1][:size])
+    return 1.0
+
+
+def _follow_in_block(source: Any, count: int, gradient: Any, space: Any) -> None:
+    width, moves = lanes(space.block, VECTOR_BYTES), at(space.vectors[_MOVES], 0)
+    pitch = (len(gradient) + width - 1) // width * width
+    add_lines(at(space.block, 0), pitch, space.places[2][:count], moves, -1.0, gradient)
+
+
+def _follow_by_rows(source: Any, count: int, gradient: Any, space: Any) -> None:
+    rounds.follow(source, space.places[2][:count], at(space.vectors[_MOVES], 0), gradient)
+
+
+def _descend_in_block(
+    source: Any, local: Any, fixed_mass: bool, target: float, max_steps: int, space: Any
+) -> int:
+    steps, count, _ = optimise(
+        space.block, local, fixed_mass, space.places[3][: len(local.alpha)], space.work, 0.0,
+        target, max_steps, space.places[2], space.vectors[_MOVES:],
+    )  # fmt: skip
+    _follow(source, count, local.gradient, space)
+    return steps
+
+
+def _descend_by_rows(
+    source: Any, local: Any, fixed_mass: bool, target: float, max_steps: int, space: Any
+) -> int:
+    vectors, size = space.vectors, len(local.alpha)
+    return rounds.descend(
+        source, local, fixed_mass, target, max_steps, vectors[_GAINS][:size],
+        vectors[_LOSSES][:size], space.work, space.places[2], vectors[_MOVES:],
+    )  # fmt: skip
+
+
+_load = by_form(_load_block, _load_rows)
+_follow = by_form(_follow_in_block, _follow_by_rows)
+_descend = by_form(_descend_in_block, _descend_by_rows)
 
 
 @helper
@@ -91,9 +146,9 @@ def _state(family: Family, pair: int, fold: int, size: int, space: Space) -> Non
         low, high, linear = min(sign * bound, 0.0), max(sign * bound, 0.0), sign
         if len(family.targets):
             low, linear = -bound, family.targets[row]
-        space.vectors[0, i] = family.coefficients[fold, 0, line, row]
-        space.vectors[1, i] = space.vectors[4, i] = linear
-        space.vectors[2, i], space.vectors[3, i] = low, high
+        space.vectors[_ALPHA, i] = family.coefficients[fold, 0, line, row]
+        space.vectors[_GRADIENT, i] = space.vectors[_LINEAR, i] = linear
+        space.vectors[_LOW, i], space.vectors[_HIGH, i] = low, high
 
 
 @helper
@@ -112,41 +167,39 @@ def solve_each(
     """Solve pairs `first` to `last`.
 
     `blocks` hold the kernel within the first class, from it to the second, and within the second.
-    If `shared`, each is the one matrix of all of `order`. A pair's later scales are skipped once
-    one misses `tol`.
+    If `shared`, each is the one matrix of all of `order`. Instead they may be one `rounds.Rows`, of
+    a kernel that is at most 1. A pair's later scales are skipped once one misses `tol`.
     """
     block, vectors, places, figures = space.block, space.vectors, space.places, family.figures
-    width, moved, moves = lanes(block, VECTOR_BYTES), places[2], vectors[7:]
+    source, moved, moves = blocks[0], places[2], vectors[_MOVES]
     for pair in range(first, last):
-        size, top_value = _load(blocks, shared, family, pair, space)
-        pitch = (size + width - 1) // width * width
+        size = _list_variables(family, pair, space)
+        top_value = _load(source, blocks, shared, family.spans[pair], size, space)
         rounding = (top_value + _TINY) * (_ROUNDING_32 if block.itemsize == 4 else _ROUNDING_64)
-        alpha, gradient, members = vectors[0][:size], vectors[1][:size], places[3][:size]
-        local = Variables(alpha, gradient, vectors[2][:size], vectors[3][:size], family.epsilon)
+        alpha, gradient = vectors[_ALPHA][:size], vectors[_GRADIENT][:size]
+        local = Variables(
+            alpha, gradient, vectors[_LOW][:size], vectors[_HIGH][:size], family.epsilon
+        )
         for fold in range(len(family.bounds)):
             _state(family, pair, fold, size, space)
             rebalance(alpha, local.low, local.high)
             count = 0
             for i in range(size):
-                moved[count], moves[0, count] = i, alpha[i]
+                moved[count], moves[count] = i, alpha[i]
                 count += alpha[i] != 0
-            add_lines(at(block, 0), pitch, moved[:count], at(moves, 0), -1.0, gradient)
+            _follow(source, count, gradient, space)
 
             doubt, gap, offset, pressed = _doubt(alpha, rounding), inf, 0.0, True
             for scale in range(family.scales.shape[1]):
                 steps = 0
                 if scale and pressed:
                     ratio = family.scales[pair, scale] / family.scales[pair, scale - 1]
-                    doubt *= rescale(local, vectors[4], ratio)
+                    doubt *= rescale(local, vectors[_LINEAR], ratio)
                 for _ in range(_TRIES * pressed):  # wider bounds change nothing if none is reached
-                    more, count, _ = optimise(
-                        block, local, fixed_mass, members, space.work, 0.0,
-                        max(0.98 * tol - 1.5 * doubt, tol / 4),
-                        steps_per_row * size - steps, moved, moves,
-                    )  # fmt: skip
-                    add_lines(at(block, 0), pitch, moved[:count], at(moves, 0), -1.0, gradient)
-                    top, bottom, _, _ = survey(local, vectors[5], vectors[6])
-                    steps, doubt = steps + more, _doubt(alpha, rounding)
+                    aim, left = max(0.98 * tol - 1.5 * doubt, tol / 4), steps_per_row * size - steps
+                    steps += _descend(source, local, fixed_mass, aim, left, space)
+                    top, bottom, _, _ = survey(local, vectors[_GAINS], vectors[_LOSSES])
+                    doubt = _doubt(alpha, rounding)
                     gap, offset = top - bottom + doubt, intercept(local)
                     if not gap > tol > doubt:
                         break
@@ -160,6 +213,8 @@ def solve_each(
                     family.coefficients[fold, scale, line_number, row] = a
                     pressed |= (a != 0) & ((a == local.low[i]) | (a == local.high[i]))
                     if family.held_out.size and local.low[i] == local.high[i]:
-                        family.held_out[line_number, row] = vectors[4, i] - gradient[i] + offset
+                        family.held_out[line_number, row] = (
+                            vectors[_LINEAR, i] - gradient[i] + offset
+                        )
                 if gap > tol:
                     break

@@ -4,8 +4,9 @@ from math import copysign, inf
 from typing import Any
 
 from fastml._native.jit import helper, inlined, native
-from fastml._native.memory import at
+from fastml._native.memory import at, lanes
 from fastml._native.variables import Variables, fall_offset, is_free, rise_offset
+from fastml._native.vectors import VECTOR_BYTES, filled, larger, largest, load, smaller, total
 
 _AT_BOUND = 1e-12  # of the largest variable: closer than this is rounding
 
@@ -18,12 +19,20 @@ def survey(variables: Variables, gains: Any, losses: Any) -> tuple[float, float,
     in some violating pair. The first two are NaN if a gradient is not finite.
     """
     alpha, gradient, low, high, epsilon = variables
-    top, bottom, free, poison = -inf, inf, 0, 0.0
+    free = 0
     for v in range(len(alpha)):
         gains[v] = gradient[v] + rise_offset(alpha[v], high[v], epsilon)
         losses[v] = gradient[v] + fall_offset(alpha[v], low[v], epsilon)
         free += is_free(alpha[v], low[v], high[v])
-    for v in range(len(alpha)):
+    width = lanes(gains, VECTOR_BYTES)
+    tops, bottoms = filled(gains, -inf, VECTOR_BYTES), filled(gains, inf, VECTOR_BYTES)
+    poisons, whole = filled(gains, 0.0, VECTOR_BYTES), len(alpha) - len(alpha) % width
+    for v in range(0, whole, width):
+        tops = larger(load(at(gains, 0), v, VECTOR_BYTES), tops)
+        bottoms = smaller(load(at(losses, 0), v, VECTOR_BYTES), bottoms)
+        poisons = poisons + load(at(gradient, 0), v, VECTOR_BYTES) * 0.0
+    top, bottom, poison = largest(tops), -largest(0.0 - bottoms), total(poisons)
+    for v in range(whole, len(alpha)):
         top = gains[v] if gains[v] > top else top
         bottom = losses[v] if losses[v] < bottom else bottom
         poison += gradient[v] * 0.0

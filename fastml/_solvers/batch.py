@@ -1,13 +1,14 @@
-"""A short cut for small problems: plain SMO on whole blocks, many problems to a compiled call."""
+"""A short cut for small problems: many to a compiled call, free of Python and its lock."""
 
 from functools import cache, lru_cache
-from threading import get_ident
+from threading import get_ident, local
+from typing import Any
 
 import numpy as np
 
-from fastml._arrays import Array, aligned_empty, round_up
+from fastml._arrays import Array, aligned_empty, round_up, row_blocks
 from fastml._kernels.matrix import KernelMatrix
-from fastml._native import batch, smo
+from fastml._native import batch, rounds, smo
 from fastml._native.batch import Family
 from fastml._native.vectors import VECTOR_BYTES
 from fastml._solvers.dual import SMO_STEPS
@@ -16,14 +17,22 @@ from fastml._solvers.problem import Settings
 from fastml._threads import Team
 
 _MOST_SHARED_ROWS = 2048  # of one matrix for all pairs; beyond, each pair computes its own
+_WHOLE_ROWS = 700  # of one problem; up to here its whole block costs less than Python's rounds
+_MOST_ROWS = 1800  # for compiled rounds; beyond, float32 and shrinking gain more
 _FLOAT32_TOL = 1e-4  # under it, rounding would mostly leave no room
 _NONE = np.empty(0)
 _NO_TABLE = np.empty((0, 0))
 
 
-def may_batch(layout: Layout, most_rows: int, settings: Settings) -> bool:
+def may_batch(kernel: KernelMatrix, layout: Layout, settings: Settings) -> bool:
     longest = int(layout.lengths.max())
-    return longest <= most_rows and not 0 <= settings.max_iter < SMO_STEPS * longest
+    small = longest <= _WHOLE_ROWS or _by_rows(kernel, longest, settings.cache_bytes)
+    return small and not 0 <= settings.max_iter < SMO_STEPS * longest
+
+
+def _by_rows(kernel: KernelMatrix, longest: int, cache_bytes: int) -> bool:
+    fits = _WHOLE_ROWS < longest <= _MOST_ROWS and 16 * longest**2 <= cache_bytes
+    return fits and kernel.cheap_points() is not None
 
 
 def family_of(
@@ -53,49 +62,89 @@ def solve_batch(
     kernel: KernelMatrix, layout: Layout, family: Family, tol: float, cache_bytes: int, team: Team
 ) -> Array:
     """Fill the family's tables. Returns which problems missed `tol`, as folds x pairs."""
-    order, longest = layout.order, int(layout.lengths.max())
-    shared = len(order) <= _MOST_SHARED_ROWS and 8 * len(order) ** 2 <= cache_bytes
-    shared |= len(layout.pairs) == 1
-    matrix = kernel.block(order, order, team) if shared else None
+    longest, problems = int(layout.lengths.max()), len(family.bounds) * family.scales.shape[1]
+    by_rows = _by_rows(kernel, longest, cache_bytes)
+    values = _Rows(kernel, longest) if by_rows else _Blocks(kernel, layout, cache_bytes, team)
+    rough = problems > 1 and tol >= _FLOAT32_TOL and not by_rows
     pitch = round_up(longest, VECTOR_BYTES // 4)
-    members = np.split(order, layout.sizes.cumsum()[:-1])
 
     @cache
     def space_of(dtype: type, thread: int) -> batch.Space:
         return batch.Space(
-            aligned_empty((longest, pitch), dtype),
+            aligned_empty((0 if by_rows else longest, pitch), dtype),
             aligned_empty((smo.WORK_ROWS, pitch), dtype),
             np.empty((batch.VECTORS, pitch)),
             np.tile(np.arange(pitch), (4, 1)),
         )
 
-    def between(first: int, second: int) -> Array:
-        return kernel.block(members[first], members[second], Team(1))
-
-    @lru_cache(max(2, cache_bytes // (16 * int(layout.sizes.max()) ** 2)))  # in half of the cache
-    def within(label: int) -> Array:
-        return between(label, label)
-
     def work(part: slice) -> None:
-        rough = problems > 1 and tol >= _FLOAT32_TOL
-        step = part.stop - part.start if shared and problems == 1 else 1
+        step = part.stop - part.start if values.shared and problems == 1 else 1
         for pair in range(part.start, part.stop, step):
-            i, j = layout.pairs[pair].tolist()
-            blocks = (matrix,) * 3 if shared else (within(i), between(i, j), within(j))
+            blocks = values.of(*layout.pairs[pair].tolist())
             for dtype in (np.float32, np.float64) if rough else (np.float64,):
                 team.checkpoint()
                 steps_per_row = 1 if team.out_of_time else SMO_STEPS
                 # False is an argument so that this shares its compiled SMO with the general solver.
                 batch.solve_each(
-                    blocks, shared, family, pair, pair + step, tol, steps_per_row, False,
+                    blocks, values.shared, family, pair, pair + step, tol, steps_per_row, False,
                     space_of(dtype, get_ident()),
                 )  # fmt: skip
                 if not rough or (family.figures[:, :, pair, GAP] <= tol).all():
                     break
 
-    problems = len(family.bounds) * family.scales.shape[1]
-    if shared or kernel.thread_safe:
-        team.over_rows(work, len(layout.pairs), 8 * problems * longest**2, fewest=1)
+    pairs = len(layout.pairs)
+    if by_rows:
+        team.each(work, row_blocks(pairs, 1, 1), min(team.size, cache_bytes // (16 * longest**2)))
+    elif values.shared or kernel.thread_safe:
+        team.over_rows(work, pairs, 8 * problems * longest**2, fewest=1)
     else:
-        work(slice(0, len(layout.pairs)))
+        work(slice(0, pairs))
     return ~(family.figures[..., GAP] <= tol).all(axis=1)
+
+
+class _Blocks:
+    """Each pair's three blocks: from one matrix if it is `shared`, or else as they are needed."""
+
+    def __init__(self, kernel: KernelMatrix, layout: Layout, cache_bytes: int, team: Team) -> None:
+        order = layout.order
+        self.shared = len(order) <= _MOST_SHARED_ROWS and 8 * len(order) ** 2 <= cache_bytes
+        self.shared |= len(layout.pairs) == 1
+        self._matrix = kernel.block(order, order, team) if self.shared else None
+        members = np.split(order, layout.sizes.cumsum()[:-1])
+
+        def between(first: int, second: int) -> Array:
+            return kernel.block(members[first], members[second], Team(1))
+
+        kept = max(2, cache_bytes // (16 * int(layout.sizes.max()) ** 2))  # in half of the cache
+        self._between, self._within = between, lru_cache(kept)(lambda own: between(own, own))
+
+    def of(self, first: int, second: int) -> tuple[Any, ...]:
+        if self.shared:
+            return (self._matrix,) * 3
+        return self._within(first), self._between(first, second), self._within(second)
+
+
+class _Rows:
+    """Room on each thread for compiled code to make the kernel rows that it needs."""
+
+    shared = False
+
+    def __init__(self, kernel: KernelMatrix, longest: int) -> None:
+        self._points, self._longest, self._local = kernel.cheap_points(), longest, local()
+
+    def of(self, first: int, second: int) -> tuple[Any, ...]:
+        if not hasattr(self._local, "rows"):
+            assert self._points
+            (formula, X), width = self._points, VECTOR_BYTES // 8
+            size, largest = round_up(self._longest, width), min(self._longest, rounds.LARGEST_SET)
+            panels = (aligned_empty((size // width, X.shape[1], width), float) for _ in range(2))
+            block = aligned_empty((largest * -(-largest // width), width), float)
+            block.fill(0)
+            store, lists = (
+                aligned_empty((size, size), float),
+                np.empty((rounds.LISTS, size), np.int64),
+            )
+            self._local.rows = rounds.Rows(
+                formula, X, next(panels), next(panels), block, store, lists
+            )
+        return (self._local.rows,)

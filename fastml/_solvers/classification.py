@@ -28,7 +28,6 @@ from fastml._solvers.starts import with_total, with_zero_sum
 from fastml._threads import Team
 
 _FEWEST_BATCHED = 6  # pairs; fewer do not repay the compilation
-_BATCHED_ROWS = 600  # of one pair; up to here its whole block costs less than Python's rounds
 _THINNEST_MARGIN = 1e-14  # of the first gap
 
 
@@ -49,7 +48,7 @@ class Classification:
         layout, self._hard = self.layout, bool(np.isinf(self.bounds).any())
         self._fit, self._scales = Fit.blank(layout), np.ones((len(layout.pairs), 1))
         self._begun: set[int] = set()
-        small = not self._hard and may_batch(layout, _BATCHED_ROWS, self.settings)
+        small = not self._hard and may_batch(self.kernel, layout, self.settings)
         self._calibrate_each = not small
         left = list(range(len(layout.pairs)))
         if small and self.nu is None and len(left) >= _FEWEST_BATCHED:

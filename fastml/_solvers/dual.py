@@ -15,6 +15,7 @@ from fastml._kernels.formulas import require_finite
 from fastml._kernels.matrix import KernelMatrix
 from fastml._memory import affordable
 from fastml._native import restart, selection, smo
+from fastml._native.rounds import ROUND_REDUCTION
 from fastml._native.variables import Variables
 from fastml._outcome import Outcome
 from fastml._solvers import sampling
@@ -31,7 +32,6 @@ Watcher = Callable[[Level, int], None]
 
 _SMALLEST_SET, _LARGEST_SET = 256, 2048
 ONE_BLOCK = 400  # variables; up to here the whole kernel block is cheaper than more rounds
-_ROUND_REDUCTION = 0.1  # of the gap; going further is wasted while other variables are stale
 _FIRST_SHRINKING = 0.15  # of the gap; a warm start parks rows that will be needed again
 _NEARLY_THERE = 3  # times the target; so close, leaving early only adds a catching up
 SMO_STEPS = 50  # per member and round; more means that SMO is crawling
@@ -259,7 +259,7 @@ class DualSolver:
                 aim, first = aim if first and aim > _NEARLY_THERE * target else target, False
                 outcome, inner_gap = self._descend_shrunk(level, level.violating(), aim)
                 # An inner level that is stuck near its optimum need not hold back the others.
-                if outcome is Outcome.STALLED and inner_gap > _ROUND_REDUCTION * level.gap:
+                if outcome is Outcome.STALLED and inner_gap > ROUND_REDUCTION * level.gap:
                     return outcome
             else:
                 members = (
@@ -295,7 +295,7 @@ class DualSolver:
     def _round(self, level: Level, members: Array, target: float) -> bool:
         """Optimise one working set. Returns whether anything moved."""
         last = len(members) == level.size <= ONE_BLOCK
-        aim = target if last else max(target / 2, _ROUND_REDUCTION * level.gap)
+        aim = target if last else max(target / 2, ROUND_REDUCTION * level.gap)
         block, size = level.values.block(members, level.variables), len(members)
         moved, moves = np.empty(size, np.int64), np.empty((smo.MOVE_ROWS, size))
         use_newton = self._crawl >= 1

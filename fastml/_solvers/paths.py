@@ -18,12 +18,6 @@ from fastml._threads import Team
 
 _SUPPORT_ROWS, _TEST_PANELS = 128, 17  # an odd width spreads a panel over the first cache
 _MASS_PER_LENGTH = 8  # beyond, a long sum's own rounding outgrows that of its terms
-_BATCHED_ROWS = 800  # of one problem; a family repays a larger block than one fit does
-
-
-def batches_well(layout: Layout, settings: Settings) -> bool:
-    """Whether folds gain from being solved in one call."""
-    return may_batch(layout, _BATCHED_ROWS, settings)
 
 
 def held_out_sums(
@@ -80,7 +74,7 @@ class Paths:
         scales = np.tile(self.Cs, (len(layout.pairs), 1))
         family = family_of(layout, self.costs, scales, targets=self._linear, epsilon=self.epsilon)
         missed = np.ones((len(self.costs), len(layout.pairs)), bool)
-        if batches_well(layout, settings):
+        if may_batch(self.kernel, layout, settings):
             missed = solve_batch(
                 self.kernel, layout, family, settings.tol, settings.cache_bytes, team
             )
