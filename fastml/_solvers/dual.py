@@ -30,7 +30,7 @@ from fastml._threads import Team
 # Called before each round with the innermost level and the steps so far. It may raise.
 Watcher = Callable[[Level, int], None]
 
-_SMALLEST_SET, _LARGEST_SET = 256, 2048
+_SMALLEST_SET, _LARGEST_SET = 352, 2048
 ONE_BLOCK = 400  # variables; up to here the whole kernel block is cheaper than more rounds
 _FIRST_SHRINKING = 0.15  # of the gap; a warm start parks rows that will be needed again
 _NEARLY_THERE = 3  # times the target; so close, leaving early only adds a catching up
