@@ -72,6 +72,11 @@ def scattered(rows: Array) -> Array:
     return marks - np.floor(marks)
 
 
+def thinned(rows: Matrix, most: int = 256) -> Matrix:
+    """Evenly spread rows: enough for a mean or a share, at a cost that does not grow."""
+    return rows[:: 1 + rows.shape[0] // most]
+
+
 def row_blocks(rows: int, row_size: float, block_size: int = 1 << 18) -> list[slice]:
     """Slices of about `block_size` elements, which bound the memory of a NumPy pass."""
     step = max(1, int(block_size / max(row_size, 1)))

@@ -20,6 +20,7 @@ _FEWEST_ROWS = 48  # per task, to repay reading whatever all rows are compared w
 _LONGEST_TASK = 20_000_000  # Ctrl-C is seen, and uneven threads are balanced, between tasks
 
 _MOST_GROUPS, _SUMS_AT_ONCE = 16, 1 << 17  # partial sums, and the numbers in all of them
+_CYCLES_PER_SUM = 30  # of work, to repay clearing and adding one number of a partial sum
 
 
 class _AbandonedError(Exception):
@@ -82,7 +83,9 @@ class Team:
         """The total of what `work(start, stop, sums)` adds up, grouped alike for any team."""
         size, cycles = math.prod(shape), rows * cycles_per_row
         groups = min(
-            _MOST_GROUPS, cycles / max(_WORTH_A_THREAD, 30 * size), max(2, _SUMS_AT_ONCE / size)
+            _MOST_GROUPS,
+            cycles / max(_WORTH_A_THREAD, _CYCLES_PER_SUM * size),
+            max(2, _SUMS_AT_ONCE / size),
         )
         groups = 1 << max(0, int(groups).bit_length() - 1)
         # Groups lie some cache lines apart, or their threads would fight over one.

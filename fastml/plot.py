@@ -22,7 +22,7 @@ __all__ = [
 
 _GRID = 250  # points along each axis
 _MARKERS = "os^Dv<>ph*"
-_MOST_CLASSES = 30
+_MOST_CLASSES = 30  # more cannot be told apart
 _MOST_WRITTEN = 150  # cells of a heat map that get their numbers
 
 

@@ -12,7 +12,7 @@ import fastml
 from fastml._arrays import Array, Matrix
 from fastml._cli.paths import require_new
 from fastml._io.files import replacing
-from fastml._models.libsvm import KERNELS, SVM_TYPES, LibsvmModel
+from fastml._models.libsvm import KERNELS, SVM_TYPES, LibsvmModel, serial_numbers
 
 _ESTIMATORS = "SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR"
 _PARAMETERS = {
@@ -20,6 +20,7 @@ _PARAMETERS = {
     "m": "cache_size", "e": "tol",
 }  # fmt: skip
 _ONE_CLASS, _PRECOMPUTED = 2, 4
+_NOISE_FOLDS, _OUTLIER = 5, 5  # as in LIBSVM; the second in standard deviations
 
 
 def read_data(path: str) -> tuple[Matrix, Array]:
@@ -63,8 +64,10 @@ def svm_train(flags: dict[str, Any], data: str, output: str | None = None) -> No
         return
     model = _train(flags, X, y)
     if flags["b"] and flags["s"] > _ONE_CLASS:  # the scale of a Laplace noise, without far outliers
-        errors = np.abs(y - _cross_validate(flags, X, y, 5))
-        model.header["probA"] = [float(errors[errors <= 5 * np.sqrt(2) * errors.mean()].mean())]
+        errors = np.abs(y - _cross_validate(flags, X, y, _NOISE_FOLDS))
+        model.header["probA"] = [
+            float(errors[errors <= _OUTLIER * np.sqrt(2) * errors.mean()].mean())
+        ]
     model.write(output)
     if not flags["q"]:
         print(f"Total nSV = {model.vectors.shape[0]}")
@@ -91,12 +94,11 @@ def _train(flags: dict[str, Any], X: Matrix, y: Array) -> LibsvmModel:
         **{name: options[name] for name in options.keys() & estimator.get_params()}
     )
     if flags["t"] == _PRECOMPUTED:
-        serials = X[:, [0]].toarray()[:, 0]
-        if not ((serials >= 1) & (serials < X.shape[1]) & (serials % 1 == 0)).all():
+        if (serials := serial_numbers(X, X.shape[1])) is None:
             raise ValueError(
                 "With -t 4, each line must start with 0:serial, and list that row's kernel values."
             )
-        estimator.fit(X[:, serials.astype(np.intp)].toarray(), y)
+        estimator.fit(X[:, serials].toarray(), y)
         X = X[:, [0]]
     else:
         estimator.fit(X, y)

@@ -39,10 +39,8 @@ def sections(report: dict[str, Any]) -> Iterator[Section]:
         yield Section("Columns", _column_rows(report["columns"]))
     yield Section("Model" if "model" in report else "Data", list(_overview(report)))
     if "test" in report:
-        keys, baseline = (
-            list(report["test"]),
-            "always the commonest" if "classes" in report else "always the median",
-        )
+        keys = list(report["test"])
+        baseline = "always the commonest" if "classes" in report else "always the median"
         rows = [["", *(_FIGURES[key] for key in keys)]]
         for part, title in (
             ("test", "model"),
@@ -143,10 +141,8 @@ def as_text(report: dict[str, Any]) -> str:
             ["".join(c if c.isprintable() else "?" for c in cell) for cell in row]
             for row in section.rows
         ]
-        widths, lines = (
-            [max(map(_width, column)) for column in zip(*rows, strict=True)],
-            [section.title],
-        )
+        widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+        lines = [section.title]
         for row in rows:
             gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
             cells = (

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from fastml._arrays import Array, Matrix, stacked
+from fastml._arrays import Array, Matrix, stacked, thinned
 from fastml._distributed.residents import Residents
 from fastml._linear.design import Design, Extent
 from fastml._linear.examples import Examples, Part, Recipe
 from fastml._linear.losses import Loss, SmoothedLoss
 from fastml._threads import Team
 
-_SAMPLE_ROWS = 512
+_SAMPLE_ROWS = 512  # from all parts together
 
 
 def as_part(shard: tuple[tuple[Any, ...], int], firsts: Array) -> Part:
@@ -47,8 +47,7 @@ def _size(part: Part) -> tuple[int, int, int]:
 
 
 def _sample(part: Part, most: int) -> Matrix:
-    rows = part.sample()
-    return rows[:: 1 + rows.shape[0] // most]
+    return thinned(part.sample(), most)
 
 
 def _call(loss: Loss, method: str, *args: Any) -> Any:

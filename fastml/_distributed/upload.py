@@ -9,7 +9,7 @@ from distributed import Client
 
 from fastml._arrays import Array, Matrix, row_blocks
 
-_BLOCK_VALUES = 1 << 23
+_BLOCK_VALUES = 1 << 23  # 64 MB to a message
 _SECONDS_TO_CONNECT = 10
 _ATTEMPTS = 3
 

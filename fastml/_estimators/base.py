@@ -34,7 +34,7 @@ from fastml._solvers.starts import after_change_of_bounds
 from fastml._threads import Team
 
 _LARGEST_CACHE = 1 << 60  # bytes; a solver takes no more than it can use
-_TINY_TOL = 1e-9
+_TINY_TOL = 1e-9  # near what float64 can certify
 Scales = Callable[[], ColumnScales]
 LANDMARK_RULES = {
     "n_landmarks": rules.integer_from(1).otherwise(rules.NONE),
@@ -155,10 +155,8 @@ class KernelMachine(Estimator, metaclass=ABCMeta):
             solved = self._solve_in_parts(examples, OnWorkers(*setting))
         sample = solved.sample
         self._store(sample.vectors, np.arange(len(sample.numbers)), solved.kernel, solved.fit)
-        self.shape_fit_, self.support_ = (
-            (rows, width),
-            _numbered(sample.numbers[self.support_], rows),
-        )
+        self.shape_fit_ = (rows, width)
+        self.support_ = _numbered(sample.numbers[self.support_], rows)
         return solved.fit, scales
 
     @abstractmethod
@@ -227,10 +225,8 @@ class KernelMachine(Estimator, metaclass=ABCMeta):
             planes = known if fit.planes else sp.csr_array(fit.coefficients) @ X
             self._choice.facts["planes"] = sign * planes
         require_finite(np.isfinite(intercepts).all())
-        self.intercept_, self.dual_coef_ = (
-            sign * intercepts,
-            sign * fit.coefficients.take(support, axis=1),
-        )
+        self.intercept_ = sign * intercepts
+        self.dual_coef_ = sign * fit.coefficients.take(support, axis=1)
         self.support_vectors_ = self._choice.support_vectors(X, self.support_)
         self._expansion = self._choice.expansion(self)
         if sp.issparse(self.support_vectors_):

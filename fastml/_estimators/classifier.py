@@ -17,14 +17,13 @@ from fastml._estimators.kernel_choice import count_rows, take_rows
 from fastml._estimators.labels import CLASS_WEIGHT, weighted_classes
 from fastml._estimators.lazy import Classifier, by_partition
 from fastml._estimators.probabilities import class_probabilities
+from fastml._kernels.expansions import DECISIONS_AT_ONCE
 from fastml._kernels.screening import Screen, worth_screening
 from fastml._native.one_vs_one import tally
 from fastml._solvers.calibration import Calibration
 from fastml._solvers.classification import Classification
 from fastml._solvers.layout import Fit, Layout
 from fastml._threads import Team
-
-_DECISIONS_AT_ONCE = 1 << 21
 
 
 def _wants_probabilities(model: Any) -> bool:
@@ -99,9 +98,9 @@ class KernelClassifier(Classifier, KernelMachine):
         """Pairs can be many, so their decisions are not held for all rows at once."""
         rows, pairs = count_rows(X), len(self.intercept_)
         with Team(self.n_jobs) as team:
-            if rows * pairs <= _DECISIONS_AT_ONCE:
+            if rows * pairs <= DECISIONS_AT_ONCE:
                 return answer(X, team)
-            blocks = row_blocks(rows, pairs, _DECISIONS_AT_ONCE)
+            blocks = row_blocks(rows, pairs, DECISIONS_AT_ONCE)
             return np.concatenate([answer(take_rows(X, part), team) for part in blocks])
 
     def _screened_winners(self, screen: Screen, X: Array, team: Team) -> Array:

@@ -161,10 +161,8 @@ class GDRegressor(Regressor, LinearModel):
         if self.standardize:
             spread = Spread.of(examples)
             spread = Spread(**state["spread"]).joined(spread) if "spread" in state else spread
-            state["spread"], coordinates = (
-                vars(spread),
-                spread.coordinates(bool(self.fit_intercept)),
-            )
+            state["spread"] = vars(spread)
+            coordinates = spread.coordinates(bool(self.fit_intercept))
         problem = LeastSquares(examples, coordinates)
         theta = np.zeros(design.features + 1)
         if not afresh:

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.stats import rankdata
 
-from fastml._arrays import Array, Matrix
+from fastml._arrays import Array, Matrix, thinned
 from fastml._estimators import parameters as rules
 from fastml._kernels.formulas import named_formula
 from fastml._kernels.gram import kernel_matrix
@@ -19,7 +19,7 @@ from fastml._threads import Team
 
 Axis = list[Any]
 _GAMMA_FACTORS = 4.0 ** np.arange(-2, 3)
-_SAMPLE = 256  # rows
+_SAME_ROW = 1e-12  # of the largest distance
 
 
 def grid_of(rule: rules.Rule) -> rules.Rule:
@@ -32,11 +32,11 @@ def grid_of(rule: rules.Rule) -> rules.Rule:
 
 def default_gammas(kernel: str, X: Matrix) -> Axis:
     """Around the gamma that makes a typical pair's exponent, or a row's own product, one."""
-    formula, sample = named_formula(kernel, 1, 1, 0), X[:: 1 + X.shape[0] // _SAMPLE]
+    formula, sample = named_formula(kernel, 1, 1, 0), thinned(X)
     sample = sample if sp.issparse(sample) else np.ascontiguousarray(sample)
     points = as_points(formula._replace(shape=IDENTITY), sample)[0]
     sizes = kernel_matrix(points, points, Team(1)) if formula.shape == DECAY else points.norms()
-    sizes = sizes[sizes > 1e-12 * sizes.max()]
+    sizes = sizes[sizes > _SAME_ROW * sizes.max()]
     centre = 1 / np.median(sizes) if len(sizes) else 1.0
     # A polynomial's values grow as a power of gamma, and with them the cost of a fit.
     factors = 2 * _GAMMA_FACTORS if formula.shape == DECAY else _GAMMA_FACTORS[:3] * 4
@@ -61,10 +61,8 @@ def results_table(
         {f"split{fold}_test_score": column.copy() for fold, column in enumerate(scores.T)}
     )
     with np.errstate(invalid="ignore"):
-        means, results["std_test_score"] = (
-            results.setdefault("mean_test_score", scores.mean(axis=1)),
-            scores.std(axis=1),
-        )
+        means = results.setdefault("mean_test_score", scores.mean(axis=1))
+        results["std_test_score"] = scores.std(axis=1)
     ranks = rankdata(np.where(np.isnan(means), np.inf, -means), method="min")
     return {**results, "rank_test_score": ranks.astype(np.int32)}
 

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils.validation import validate_data
 
-from fastml._arrays import Array, Matrix
+from fastml._arrays import Array, Matrix, thinned
 from fastml._estimators.scaling import ColumnScales
 from fastml._estimators.sparse_input import checked_csr
 from fastml._estimators.validation import estimator_table, refuse_dask
@@ -24,7 +24,7 @@ from fastml._kernels.formulas import named_formula
 from fastml._kernels.matrix import KernelMatrix
 from fastml._kernels.named import LinearKernel, NamedKernel
 from fastml._kernels.points import as_points
-from fastml._kernels.supplied import CallableKernel, PrecomputedKernel
+from fastml._kernels.supplied import PROBED_ROWS, CallableKernel, PrecomputedKernel
 from fastml._kernels.tables import dense_if_narrow, fastest_form
 from fastml._memory import require_memory
 from fastml._native.tiles import Formula
@@ -118,7 +118,7 @@ class PrecomputedChoice(KernelChoice):
     def training_matrix(
         self, estimator: Any, X: Array, rows: Array, weights: Array
     ) -> KernelMatrix:
-        sample = rows[:: 1 + len(rows) // 256]
+        sample = thinned(rows)
         _warn_if_asymmetric(X[np.ix_(sample, sample)])
         return PrecomputedKernel(X, rows)
 
@@ -148,7 +148,7 @@ class CallableChoice(KernelChoice):
         def between_rows(left: Array, right: Array) -> Array:
             return self._call(take_rows(X, rows[left]), take_rows(X, rows[right]))
 
-        sample = np.arange(0, len(rows), 1 + len(rows) // 64)
+        sample = thinned(np.arange(len(rows)), PROBED_ROWS)
         _warn_if_asymmetric(between_rows(sample, sample))
         return CallableKernel(between_rows)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 
-from fastml._arrays import Array
+from fastml._arrays import Array, thinned
 from fastml._estimators.parameters import NON_NEGATIVE, NONE, Rule, one_of
 
 CLASS_WEIGHT = (
@@ -14,7 +14,8 @@ CLASS_WEIGHT = (
     .otherwise(one_of("balanced"))
     .otherwise(NONE)
 )
-_FEW_CLASSES = 16
+_FEW_CLASSES = 16  # a pass for each beats one sort
+_SAMPLE = 1024  # labels; a class that it misses only costs the sort
 
 
 def encode_labels(y: Array, *, compact: bool = False) -> tuple[Array, Array]:
@@ -30,7 +31,7 @@ def _encoded(y: Array) -> tuple[Array, Array]:
         check_classification_targets(y)
         return np.unique(y, return_inverse=True)
     # Comparing with the classes of a sample is much quicker than sorting millions of labels.
-    classes = np.unique(y[:: 1 + len(y) // 1024])
+    classes = np.unique(thinned(y, _SAMPLE))
     if len(classes) <= _FEW_CLASSES:
         labels = sum(((y >= name).view(np.int8) for name in classes[1:]), np.zeros(len(y), np.int8))
     if len(classes) > _FEW_CLASSES or not np.array_equal(classes.take(labels), y):

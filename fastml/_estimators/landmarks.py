@@ -22,8 +22,8 @@ from fastml._threads import Team
 
 MOST_LANDMARKS = 8192  # their eigenvectors take about a minute, which nothing can interrupt
 _TIGHTER = 0.1  # of tol: the linear solvers' default is this much tighter than SMO's
-_MOST_STEPS = 1000
-_FOLD_TOL = 1e-2
+_MOST_STEPS = 1000  # without max_iter; as for LinearSVC
+_FOLD_TOL = 1e-2  # the choice of folds moves a decision value far more
 _ROUNDING = 1e-14  # in a score, of the sizes of its terms
 
 

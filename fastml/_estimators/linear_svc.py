@@ -126,10 +126,8 @@ class LinearSVC(LinearClassifier, LinearMachine):
         start = self._last_planes(1 if count == 2 else count)
         if joint:
             # The rows of the classes that go have no weight, so any output will do.
-            loss, totals = (
-                AllClasses(names, np.maximum(kept.cumsum() - 1, 0), costs),
-                totals * costs,
-            )
+            loss = AllClasses(names, np.maximum(kept.cumsum() - 1, 0), costs)
+            totals = totals * costs
             featureless = min(totals.sum(), 2 * (totals.sum() - totals.max()))
             tasks = [self._task("all classes", loss, featureless)]
             if count == 2 and start is not None:

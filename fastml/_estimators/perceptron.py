@@ -207,11 +207,9 @@ class Perceptron(LinearClassifier):
         return self
 
     def _restart(self) -> None:
-        self.t_, self.cost_history_, self.mistakes_history_ = (
-            1.0,
-            np.empty(0),
-            np.empty(0, np.int64),
-        )
+        self.t_ = 1.0
+        self.cost_history_ = np.empty(0)
+        self.mistakes_history_ = np.empty(0, np.int64)
         self._averaging: dict[str, Array] | None = None
 
     def _start(self, coef: Any, intercept: Any) -> Array:
@@ -259,11 +257,9 @@ class Perceptron(LinearClassifier):
         return ordered
 
     def _store(self, results: list[Training], rows: int) -> None:
-        planes, before, self._averaging = (
-            np.array([result.plane for result in results]),
-            self._averaging,
-            None,
-        )
+        planes = np.array([result.plane for result in results])
+        before = self._averaging
+        self._averaging = None
         if self.average:
             self._averaging = {
                 "last": planes,

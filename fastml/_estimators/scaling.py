@@ -14,6 +14,8 @@ from fastml._linear.least_squares import Spread
 
 _OFFSET_RATIO = 20  # of the variance of all entries to that within columns
 _SCALE_RATIO = 100  # of one column's variance to that of all smaller ones together
+_ROUNDING = 1e-10  # of a mean: the most that its error can pass for a deviation
+_TINIEST = 1e-300  # variance whose reciprocal is safe
 
 
 class ColumnScales:
@@ -40,7 +42,7 @@ class ColumnScales:
             between = (self._offsets.sum() + (width - len(means)) * mean * mean) / width
             self.variance = float(self._within + between)
             # The mean of a constant is off by rounding, which then passes for a spread.
-            if self.variance <= (1e-10 * mean) ** 2 + 1e-300:
+            if self.variance <= (_ROUNDING * mean) ** 2 + _TINIEST:
                 self.variance = 0.0 if self._is_constant() else self.variance or math.nan
 
     def _is_constant(self) -> bool:
@@ -49,7 +51,7 @@ class ColumnScales:
         return bool(X.max() == X.min() if full else not X.data.any())
 
     def gamma(self, *, warn: bool = True) -> float:
-        if self.variance and not 1e-300 < self.variance < math.inf:
+        if self.variance and not _TINIEST < self.variance < math.inf:
             raise ValueError(
                 'gamma="scale" needs the variance of X, but its values are too large or too small '
                 "to square in float64. Scale the data."
@@ -64,7 +66,7 @@ class ColumnScales:
 
     def fault(self) -> str | None:
         """A clause that names the worst column, if there is a bad one."""
-        sizes = np.sort(self._variances[self._variances > 1e-20 * self._offsets])
+        sizes = np.sort(self._variances[self._variances > _ROUNDING**2 * self._offsets])
         # Only the larger half are suspects: a few faint columns beside many normal ones do no harm.
         if (sizes[1:] > _SCALE_RATIO * sizes.cumsum()[:-1])[(len(sizes) - 1) // 2 :].any():
             return f"the scale of {self._name(self._variances.argmax())} swamps the other columns"

@@ -71,10 +71,8 @@ class Trials:
         self.outcomes: set[Outcome] = set()
         self.gap, self._started = 0.0, time.perf_counter()
         kernel = self.kernel_at(gammas[0][0])
-        layout, whole = (
-            self.folds[0].layout,
-            replace(self.template._settings(), cache_bytes=self.room),
-        )
+        layout = self.folds[0].layout
+        whole = replace(self.template._settings(), cache_bytes=self.room)
         by_pairs = len(layout.pairs) >= _PAIRS_PER_THREAD * team.size and may_batch(
             kernel, layout, whole
         )

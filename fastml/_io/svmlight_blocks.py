@@ -16,7 +16,7 @@ from fastml._native import svmlight
 from fastml._native.svmlight import ENTRIES, LABELS, ROWS, Table
 from fastml._threads import Team
 
-BLOCK_BYTES = 32 << 20
+BLOCK_BYTES = 32 << 20  # of text held at a time
 _PIECE_BYTES = 1 << 19  # for one thread at a time
 _LINE_BREAK = re.compile(rb"\r\n?|\n")
 

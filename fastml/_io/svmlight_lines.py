@@ -9,7 +9,7 @@ import numpy as np
 
 _NUMBER = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)", re.I | re.A)
 _INTEGER = re.compile(r"[+-]?\d{1,19}", re.A)
-LARGEST_INDEX = 2**63 - 2
+LARGEST_INDEX = 2**63 - 2  # so that the width fits 64 bits
 
 
 class Line(NamedTuple):

@@ -22,7 +22,7 @@ _RULES = {
     "comment": rules.Rule("text or None", lambda value: isinstance(value, str | bytes | None)),
     "n_jobs": rules.N_JOBS,
 }
-_BLOCKS_AT_ONCE = 16
+_BLOCKS_AT_ONCE = 16  # spelled side by side, and held until written
 
 
 def dump_svmlight_file(

@@ -25,6 +25,7 @@ from fastml._native.tiles import Formula
 from fastml._threads import Team
 
 _FEWEST_ROWS = 24  # per block, to repay reading the support vectors
+DECISIONS_AT_ONCE = 1 << 21  # 16 MB; a row has one for each pair of classes
 
 
 def _require_whole(consistent: object) -> None:

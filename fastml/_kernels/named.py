@@ -25,9 +25,11 @@ from fastml._threads import Team
 
 _BAND_VALUES = 1 << 16  # turned round while they are still in the second cache
 _PACKED_BYTES = 4 << 20  # of columns at one time, which bounds memory and the length of a task
-_CHEAP_FEATURES = 80
+_CHEAP_FEATURES = 80  # beyond, Python's share is small and float32 gains more
 # Norms, gamma and kernel values inside these limits leave float32 room for their products.
 _FLOAT32_RANGE = 1e-12, 1e12
+_CYCLES_PER_CACHED_BYTE = 1.5  # to store a value, and read it when its turn comes
+_ONE_OVER_E = 0.37
 
 
 class NamedKernel(KernelMatrix):
@@ -35,7 +37,7 @@ class NamedKernel(KernelMatrix):
         self._points, self._X, self.dtype, self.cycles = points, X, points.dtype, points.cycles
         self._twin_lock = threading.Lock()
         self.indexes_columns = isinstance(points, SparsePoints)
-        self.worth_caching = points.cycles > points.dtype.itemsize * 1.5
+        self.worth_caching = points.cycles > points.dtype.itemsize * _CYCLES_PER_CACHED_BYTE
 
     def fill(self, rows: Array, columns: Array, out: Array, team: Team) -> None:
         sweep = self._points.sweep_over(columns)
@@ -126,7 +128,11 @@ class NamedKernel(KernelMatrix):
             if self.dtype == np.float64:
                 reach = np.zeros_like(reach)
             inputs = 2 * (reach if formula.measure == CITY_DISTANCE else np.sqrt(reach))
-            return 4 + inputs + summing * (0.37 + points.cancellation(formula.gamma * self._norms))
+            return (
+                4
+                + inputs
+                + summing * (_ONE_OVER_E + points.cancellation(formula.gamma * self._norms))
+            )
         with np.errstate(over="ignore", invalid="ignore"):
             largest_dot = np.sqrt(self._norms) * np.sqrt(self._norms.max())
             if formula.shape == IDENTITY:

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
-from fastml._arrays import Array, Matrix, aligned_empty, read_only, round_up, row_blocks
+from fastml._arrays import Array, Matrix, aligned_empty, read_only, round_up, row_blocks, thinned
 from fastml._kernels.tables import without_unused_features
 from fastml._native import dense, matrices, sparse
 from fastml._native.tiles import CITY_DISTANCE, DECAY, POWER, SQUARED_DISTANCE, Formula
@@ -25,6 +25,7 @@ _COMMON_SHARE = 0.07  # of the columns; a feature in more is cheaper as a line t
 _WIDE = 32  # features; with fewer, differences cost little more than products
 _USUAL_REACH, _LARGEST_REACH = 4.0, 64.0  # gamma x norm; products then lose two digits at most
 _SMALL_TABLE = 1 << 17  # entries; within the second cache, every feature may have a line
+_SAFE_BITS = 1000  # of float64's 1,024, which leaves room for sums
 
 
 class Points(ABC):
@@ -41,7 +42,9 @@ class Points(ABC):
         """True when no kernel value between the two can overflow."""
         formula, largest = self.formula, max(self.norms().max(), other.norms().max())
         base = max(1.0, formula.gamma) * float(largest) + abs(formula.coef0) + 1
-        return math.log2(base) * (max(formula.degree, 1) if formula.shape == POWER else 1) < 1000
+        return (
+            math.log2(base) * (max(formula.degree, 1) if formula.shape == POWER else 1) < _SAFE_BITS
+        )
 
     @abstractmethod
     def sweep_over(self, columns: Array) -> Sweep:
@@ -107,7 +110,7 @@ class DensePoints(Points):
     def in_float32(self) -> Points:
         copy = np.empty(self.shape, np.float32)
         # Distances ignore a common offset, which would only use up digits.
-        sample = self.X[:: 1 + len(self.X) // 256]
+        sample = thinned(self.X)
         centre = sample.mean(axis=0) if self.formula.shape == DECAY else 0.0
         np.subtract(self.X, centre, out=copy, casting="same_kind")
         return DensePoints(self.formula, copy)

@@ -15,7 +15,8 @@ from fastml._threads import Team
 
 _FEWEST_ROWS, _FEWEST_VALUES = 1000, 1 << 22  # fewer do not repay making the float32 model
 _WIDEST_DOUBT = 0.1  # of the margin; beyond, too many rows would be computed twice
-_UNDERFLOW = 1e-30
+_UNDERFLOW = 1e-30  # what float32 may flush to zero
+_LANE_SUM_ERROR = 20  # roundings; each lane adds a short run before float64 takes over
 
 
 def worth_screening(X: object, support_size: int) -> bool:
@@ -53,7 +54,9 @@ class Screen:
         first, second = np.triu_indices(len(sizes), 1)
         # A new row lies about as far out as the support vectors that it is near.
         unit = 2 * float(twin.error_scale(np.arange(len(vectors))).max())
-        unit += 20 if len(sizes) == 2 else math.sqrt(sizes.max())  # sums in lanes, or in turn
+        unit += (
+            _LANE_SUM_ERROR if len(sizes) == 2 else math.sqrt(sizes.max())
+        )  # sums in lanes, or in turn
         doubts = (masses[second - 1, first] + masses[first, second]) * unit * 2.0**-24 + _UNDERFLOW
         if not doubts.mean() < _WIDEST_DOUBT:
             return None

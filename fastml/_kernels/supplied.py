@@ -4,10 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastml._arrays import Array, read_only, row_blocks
+from fastml._arrays import Array, read_only, row_blocks, thinned
 from fastml._kernels.matrix import VALUES_AT_ONCE, KernelMatrix
 from fastml._native import matrices
 from fastml._threads import Team
+
+PROBED_ROWS = 64  # for a look at a user's function, which may be slow
+_COLUMNS_AT_ONCE = 1024  # so that each call gets a squarish block
 
 
 class PrecomputedKernel(KernelMatrix):
@@ -55,13 +58,13 @@ class CallableKernel(KernelMatrix):
     def add_product(
         self, rows: Array, columns: Array, weights: Array, sums: Array, team: Team
     ) -> None:
-        for some in row_blocks(len(columns), 1, 1024):
+        for some in row_blocks(len(columns), 1, _COLUMNS_AT_ONCE):
             for part in row_blocks(len(rows), some.stop - some.start, VALUES_AT_ONCE):
                 values = self._between_rows(rows[part], columns[some])
                 sums[part] += np.einsum("ij,j->i", values, weights[some])
 
     def error_scale(self, rows: Array) -> Array:
-        sample = rows[:: 1 + len(rows) // 64]
+        sample = thinned(rows, PROBED_ROWS)
         return np.full(
             len(rows), _scale_from_diagonal(self._between_rows(sample, sample).diagonal()).max()
         )

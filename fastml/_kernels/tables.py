@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.sparse as sp
 
-from fastml._arrays import Array, Matrix, row_blocks
+from fastml._arrays import Array, Matrix, row_blocks, thinned
 
 _NARROW = 64  # features
 _DENSE_FROM = 0.25  # share of stored entries, above which a narrow table is faster dense
@@ -25,7 +25,7 @@ def fastest_form(X: Matrix) -> Matrix:
     """The same values, dense or sparse, whichever gives kernel values sooner."""
     if sp.issparse(X) or X.shape[1] <= _NARROW or len(X) < _WORTH_CONVERTING:
         return dense_if_narrow(X)
-    sample = X[:: 1 + len(X) // 256]
+    sample = thinned(X)
     # A full column may carry an offset, which only dense distances cancel cheaply.
     if (
         np.count_nonzero(sample) > _SPARSE_BELOW * sample.size
@@ -62,7 +62,7 @@ def used_columns(X: Matrix) -> tuple[Array, Matrix]:
 
 def centred_columns(X: Matrix) -> tuple[Matrix, Array]:
     """X less a typical row, and that row. Of a sparse table, only full columns move."""
-    centre = X[:: 1 + X.shape[0] // 256].mean(axis=0)
+    centre = thinned(X).mean(axis=0)
     if not sp.issparse(X):
         return X - centre, centre
     centre *= np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0]

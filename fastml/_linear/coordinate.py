@@ -11,9 +11,9 @@ from fastml._linear.objective import Account
 from fastml._native.shuffling import shuffle
 
 _MOST_PASSES = 300  # over all rows; by then Newton's method would have finished
-_TRIAL_PASSES, _HOPELESS_GAP = 60, 0.3
+_TRIAL_PASSES, _HOPELESS_GAP = 60, 0.3  # still that far off by then, it is crawling
 _CHEAPEST_EPOCH = 0.05  # of a pass: what a shrunk epoch counts as, at least
-_EPOCHS_PER_CHECK = 40
+_EPOCHS_PER_CHECK = 40  # so that rows shrunk by mistake come back
 _SLACK_SHARE = 0.2  # of the last epoch's largest move
 
 

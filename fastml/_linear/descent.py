@@ -10,7 +10,7 @@ from fastml._arrays import Array
 from fastml._linear.design import Design
 from fastml._linear.examples import Part
 from fastml._linear.krylov import leap, worth_leaping
-from fastml._linear.least_squares import LeastSquares
+from fastml._linear.least_squares import POWER_STEPS, LeastSquares
 from fastml._linear.recipes import TargetFacts
 from fastml._native import descent as loop
 from fastml._native.shuffling import shuffle
@@ -23,8 +23,11 @@ _BLOW_UP = 1e6  # times the starting cost; momentum and noise overshoot by less
 _NOISE = 1e-7  # of the starting cost; timestamps as features leave about this much
 _ADAM_CALLS = 10  # in a stream, its rate falls as the root of the calls after about this many
 _IDLE_EPOCHS, _IDLE_STEPS = 3, 100  # before halving the rate; momentum swings for dozens of steps
-_CYCLES_PER_CALL = 1 << 24
+_CYCLES_PER_CALL = 1 << 24  # between chances for Ctrl-C
 _CANCELLED = 1e-6  # of the starting cost; below it, the cost is measured rather than summed
+_EPOCH_CYCLES = 256  # beside the Hessian's product
+_FAR, _FAR_FLOOR = 0.01, 1e-4  # of the cost, and of the best constant's, lest an exact fit warn
+_CONSTANT = 1e-24  # of the cost at zero; a target that varies less does so by rounding
 
 
 @dataclass
@@ -62,7 +65,7 @@ class Descent:
         self._optimiser, self._external = optimiser, external
         self._random = np.random.default_rng(plan.seed)
         if plan.batch is None:
-            problem.summarise_if_narrow(plan.max_iter + 20 * (plan.rate is None))
+            problem.summarise_if_narrow(plan.max_iter + POWER_STEPS * (plan.rate is None))
         else:
             self._order = np.arange(problem.design.rows)
         if problem.quadratic is not None and not theta.any():
@@ -128,7 +131,9 @@ class Descent:
         if quadratic is not None:
             state = *quadratic, self.theta, self._previous, self._gradient
             if self._external is None:
-                changes = np.empty(min(most, 1 + _CYCLES_PER_CALL // (256 + quadratic[0].size)))
+                changes = np.empty(
+                    min(most, 1 + _CYCLES_PER_CALL // (_EPOCH_CYCLES + quadratic[0].size))
+                )
                 changes = changes[
                     : loop.quadratic_epochs(
                         *state, self._optimiser, self.rate, self._plan.tol or 0.0, changes
@@ -195,10 +200,8 @@ class Descent:
                 )
             self.theta[:] = plane[: len(self.theta)]
             return
-        planes, chunks = (
-            design.planes(2),
-            design.chunks(self._order, batch, 8 * design.features / batch),
-        )
+        planes = design.planes(2)
+        chunks = design.chunks(self._order, batch, 8 * design.features / batch)
         if self._external is not None:
             chunks = [self._order[first : first + batch] for first in range(0, design.rows, batch)]
         for chunk in chunks:
@@ -233,9 +236,9 @@ def _counted_back(last: float, changes: Array) -> Array:
 
 
 def is_far_from_minimum(problem: LeastSquares, theta: Array, cost: float) -> bool:
-    """Whether least squares would lower J by over 1%, plus 1e-4 of J for the best constant."""
+    """Whether least squares would lower J by enough to warn of."""
     constant_cost = TargetFacts.of(problem.examples).deviation ** 2 / 2
-    if constant_cost <= 1e-24 * problem.cost_at_zero:
+    if constant_cost <= _CONSTANT * problem.cost_at_zero:
         constant_cost = problem.cost_at_zero
-    allowance = 0.01 * cost + 1e-4 * constant_cost
+    allowance = _FAR * cost + _FAR_FLOOR * constant_cost
     return cost > allowance and problem.exceeds_minimum_by(theta, allowance)

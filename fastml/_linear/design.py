@@ -10,7 +10,16 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
-from fastml._arrays import Array, Matrix, aligned_empty, is_uniform, read_only, round_up, row_blocks
+from fastml._arrays import (
+    Array,
+    Matrix,
+    aligned_empty,
+    is_uniform,
+    read_only,
+    round_up,
+    row_blocks,
+    thinned,
+)
 from fastml._native import passes
 from fastml._native.rows import SparseRows
 from fastml._native.vectors import ROW_LANES, VECTOR_BYTES
@@ -19,7 +28,12 @@ from fastml._threads import Team
 NOTHING = np.empty(0)
 _ENTRIES_AT_ONCE = 1 << 24  # in a serial loop, between chances for Ctrl-C
 _LISTED = 1024  # rows looked through at a time for those that have weight
-_SAMPLE_ROWS = 256
+_SAMPLE_ROWS, _SAMPLE_ENTRIES = 256, 1 << 18  # the most; a rough mean is all that is needed
+_WEIGHTS_SAMPLED = 4096  # to guess what a pass costs
+_ROUNDING = 1e-12
+_SQUAT = 10  # rows per feature; fewer may well be separable
+# Several problems side by side pay between these sizes; above, they would double memory.
+_FEWEST_ENTRIES, _MOST_ROWS = 200_000, 1_000_000
 
 
 def require_squarable(sums: Array | float) -> None:
@@ -37,9 +51,8 @@ class Extent:
         self.rows, self.features, self.entries, self.team = rows, features, entries, team
         self.plane_size = round_up(features + 2, ROW_LANES) + ROW_LANES
         self.row_entries = entries / max(1, rows)
-        self.is_squat = rows < 10 * features  # few enough rows to be separable
-        # Several problems side by side pay between these sizes; above, they would double memory.
-        self.worth_threads = entries > 200_000 and rows < 1_000_000
+        self.is_squat = rows < _SQUAT * features
+        self.worth_threads = entries > _FEWEST_ENTRIES and rows < _MOST_ROWS
 
     def on(self, team: Team) -> Self:
         twin = copy.copy(self)
@@ -62,7 +75,9 @@ class Passes(Extent, ABC):
     def sample(self, weights: Array) -> Matrix:
         """A few evenly spread rows of those that have weight, in float64."""
         used: Any = range(self.rows) if is_uniform(weights) else np.flatnonzero(weights)
-        count = max(8, min(_SAMPLE_ROWS, len(used) // 8, int((1 << 18) / (1 + self.row_entries))))
+        count = max(
+            8, min(_SAMPLE_ROWS, len(used) // 8, int(_SAMPLE_ENTRIES / (1 + self.row_entries)))
+        )
         return self._rows_at(np.array(used[:: 1 + len(used) // count], np.intp))
 
     @abstractmethod
@@ -205,7 +220,7 @@ class Design(Passes):
         if not self.sparse:
             return first, second
         zeros = weights.sum() - stored
-        zeros[zeros < 1e-12 * stored] = 0  # a full column, up to rounding
+        zeros[zeros < _ROUNDING * stored] = 0  # a full column, up to rounding
         return first - zeros * shift, second + zeros * shift * shift
 
     def column_squares(self, weights: Array) -> Array:
@@ -233,9 +248,10 @@ class Design(Passes):
             def work(start: int, stop: int, sums: Array) -> None:
                 products.add_dense(self.native, start, stop, weights, targets, sums)
 
-        share = np.count_nonzero(weights[:: 1 + self.rows // 4096]) / min(self.rows or 1, 2048)
+        sample = thinned(weights[: self.rows], _WEIGHTS_SAMPLED)
+        share = np.count_nonzero(sample) / max(1, len(sample))
         matrix = products.finish(
-            self.team.sum_over_rows(work, self.rows, 2 + cycles * min(1, share), products.shape)
+            self.team.sum_over_rows(work, self.rows, 2 + cycles * share, products.shape)
         )
         if self.sparse and shift is not None:
             for side in (matrix, matrix.T):
@@ -244,10 +260,8 @@ class Design(Passes):
 
     def row_products(self) -> Array:
         """X X', for data with few rows."""
-        products, blocks = (
-            np.empty((self.rows, self.rows)),
-            row_blocks(self.rows, self.row_entries, 1 << 20),
-        )
+        products = np.empty((self.rows, self.rows))
+        blocks = row_blocks(self.rows, self.row_entries, 1 << 20)
         for first, second in combinations_with_replacement(blocks, 2):
             self.team.checkpoint()
             block = self.X[first].astype(np.float64, copy=False) @ self.X[second].T

@@ -12,10 +12,12 @@ from fastml._linear.losses import MarginLoss, SmoothedLoss
 from fastml._linear.objective import Account
 from fastml._threads import Team
 
-_REDUCTION, _MOST_STEPS = 0.05, 500
+_REDUCTION, _MOST_STEPS = 0.05, 500  # of the residual; the next step's Hessian will differ anyway
 _STEPS_PER_ITERATION = 20  # so that max_iter bounds the time of conjugate gradients too
 
 Operator = Callable[[Array], Array]
+_LEAST_CURVATURE = 1e-9  # of one row's
+_DIAGONAL_SHARE = 0.01
 
 
 class Directions:
@@ -25,7 +27,7 @@ class Directions:
     def against(self, gradient: Array, account: Account) -> Array:
         loss, design, (outputs, size) = self._loss, self._loss.design, gradient.shape
         # A free intercept has no curvature while no row is on the margin.
-        floor = 1e-9 * loss.mass / design.rows / (loss.width or 1)
+        floor = _LEAST_CURVATURE * loss.mass / design.rows / (loss.width or 1)
         ridge = np.where(self._strengths > 0, self._strengths, floor)
         few_rows = isinstance(design, Design) and outputs == 1 and design.rows <= LARGEST_MATRIX
         if gradient.size <= LARGEST_MATRIX and not (few_rows and design.rows <= size / 2):
@@ -49,7 +51,7 @@ class Directions:
 
     def _by_diagonal(self, ridge: Array) -> Operator:
         # Mostly the identity, which keeps equal eigenvalues equal (Hsia, Chiang and Lin, 2018).
-        scales = ridge + 0.01 * self._loss.hessian_diagonal()[:, : len(ridge)]
+        scales = ridge + _DIAGONAL_SHARE * self._loss.hessian_diagonal()[:, : len(ridge)]
         return lambda residual: residual / scales
 
     def _through_rows(self, size: int) -> Operator:
@@ -59,11 +61,9 @@ class Directions:
         rows = np.flatnonzero(curvatures)
         matrix = self._row_products[np.ix_(rows, rows)] + (size > design.features)
         matrix.flat[:: len(rows) + 1] += 1 / curvatures[rows]
-        factor, plane, weights = (
-            Cholesky(matrix, design.team),
-            design.planes(1)[0],
-            np.zeros(design.rows),
-        )
+        factor = Cholesky(matrix, design.team)
+        plane = design.planes(1)[0]
+        weights = np.zeros(design.rows)
 
         def precondition(residual: Array) -> Array:
             plane[:size] = residual[0]

@@ -14,16 +14,17 @@ from fastml._arrays import Array, dot
 from fastml._linear.least_squares import LeastSquares
 from fastml._native.descent import tridiagonal_epochs
 
-_BASIS_BYTES, _MOST_VECTORS = 32 << 20, 512
+_BASIS_BYTES, _MOST_VECTORS = 32 << 20, 512  # a full basis ends a leap, and another starts
 _FEWEST_VECTORS = 32  # at a safe rate, fewer give no more epochs than passes
 _FEWEST_EPOCHS = 10  # fewer seldom repay the closing pass
 _MOST_EPOCHS = 1 << 16  # in one leap
 _GROWTH = 1.1  # of the basis between two tries, each of which runs all epochs again
+_SAFE = 1e200  # squared length; the faded gradient's square must stay in range
 
 
 def worth_leaping(gradient: Array, epochs: int) -> bool:
     fits = _FEWEST_VECTORS * gradient.nbytes <= _BASIS_BYTES
-    return fits and epochs >= _FEWEST_EPOCHS and 1e-200 < dot(gradient, gradient) < 1e200
+    return fits and epochs >= _FEWEST_EPOCHS and 1 / _SAFE < dot(gradient, gradient) < _SAFE
 
 
 def leap(

@@ -13,10 +13,14 @@ from fastml._linear.objective import ROUNDING, Account
 from fastml._native import algebra
 from fastml._threads import Team
 
-_FIRST_SET = 128
-_SWEEPS, _ROUNDS = 20, 15
-_HALVINGS = 40
-_EASING, _EASED_GAP = 3, 0.1
+_FIRST_SET = 128  # features; it then doubles with those in use
+_SWEEPS, _ROUNDS = 20, 15  # sweeps between two exact solves, and such rounds in a step
+_HALVINGS = 40  # a shorter step is lost in rounding
+_EASING, _EASED_GAP = 3, 0.1  # the penalty falls by this factor whenever the gap is under that
+_ENOUGH_GAIN = 0.01  # of the promised one: Armijo's rule
+_MODEL_TOL = 0.01  # of the worst violation; the model is only good for one step
+_CROWDED = 0.9  # of a working set; beyond, the features in use would keep new ones out
+_DAMPING = 1e-12
 
 
 def solve_lasso(loss: MarginLoss, planes: Array, wanted: Array, account: Account) -> None:
@@ -51,7 +55,7 @@ def solve_lasso(loss: MarginLoss, planes: Array, wanted: Array, account: Account
         for length in (0.5**halvings for halvings in range(_HALVINGS)):
             trial = live + length * direction[0, :size]
             reached = loss.along(length)[0] + dot(strengths, np.abs(trial))
-            if reached <= objective * (1 + ROUNDING) - 0.01 * length * promise:
+            if reached <= objective * (1 + ROUNDING) - _ENOUGH_GAIN * length * promise:
                 break
         else:
             return
@@ -81,8 +85,10 @@ def _newton_move(loss: MarginLoss, plane: Array, strengths: Array, pulls: Array)
     hessian = np.ascontiguousarray(products[: len(chosen), : len(chosen)])
     # Damping gives a minimum to directions in which no row has a loss.
     require_squarable(diagonal := hessian.diagonal())
-    hessian.flat[:: len(chosen) + 1] += 1e-12 * np.where(diagonal > 0, diagonal, loss.costs.max())
-    aim, move = 0.01 * violations[chosen].max(initial=0), np.zeros(len(plane))
+    hessian.flat[:: len(chosen) + 1] += _DAMPING * np.where(
+        diagonal > 0, diagonal, loss.costs.max()
+    )
+    aim, move = _MODEL_TOL * violations[chosen].max(initial=0), np.zeros(len(plane))
     move[chosen] = (
         _minimise_model(hessian, strengths[chosen], plane[chosen], -pulls[chosen], aim, design.team)
         - plane[chosen]
@@ -96,7 +102,7 @@ def _working_set(violations: Array, weights: Array) -> Array:
     room = min(LARGEST_MATRIX - 1, max(_FIRST_SET, 2 * int(used.sum())))
     candidates = np.flatnonzero(used | (violations > 0))
     ranks = violations[candidates]
-    if used.sum() < 0.9 * room:
+    if used.sum() < _CROWDED * room:
         ranks = np.where(used[candidates], np.inf, ranks)
     return np.sort(candidates[np.argsort(-ranks, kind="stable")[:room]])
 

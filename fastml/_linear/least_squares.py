@@ -18,8 +18,10 @@ from fastml._native.descent import Coordinates
 _NARROW = 1024  # features
 _EPOCHS_PER_FEATURE = 1 / 16  # X'X costs about as much as this many passes
 _SHIFT_NEEDED = 1e3  # a column's mean over its deviation, from which unshifted products lose digits
-_POWER_STEPS = 20
-_PROBE_STEPS = 10
+POWER_STEPS = 20  # enough to come within the factor of two that a rate has to spare
+_PROBE_STEPS = 10  # passes; a warning must not cost more than a short fit
+_SMALL_HESSIAN = 4096  # entries; a larger one must not outgrow the data
+_ROUNDING = 1e-14  # of a column's mean
 
 
 @dataclass
@@ -50,7 +52,7 @@ class Spread:
     def coordinates(self, fit_intercept: bool) -> Coordinates:
         """Columns get unit deviation. With an intercept they are centred, and constants vanish."""
         deviations = np.sqrt(self.variances)
-        varies = deviations > 1e-14 * np.abs(self.means)
+        varies = deviations > _ROUNDING * np.abs(self.means)
         # Without an intercept, a constant column plays its part.
         sizes = np.where(varies, deviations, 0.0 if fit_intercept else np.abs(self.means))
         scales = np.divide(1, sizes, out=np.zeros(len(sizes)), where=sizes > 0)
@@ -96,7 +98,9 @@ class LeastSquares:
     def summarise_if_narrow(self, epochs: int) -> None:
         """One pass for the Hessian and the pull, after which an epoch needs no data."""
         size, (shift, scales, bias) = self.design.features, self.coordinates
-        widest = min(_NARROW, epochs / _EPOCHS_PER_FEATURE, max(4096, self.design.entries) ** 0.5)
+        widest = min(
+            _NARROW, epochs / _EPOCHS_PER_FEATURE, max(_SMALL_HESSIAN, self.design.entries) ** 0.5
+        )
         if size > widest or (self._sparse and (np.abs(shift * scales) > _SHIFT_NEEDED).any()):
             return
         centre = np.zeros(size) if self._sparse else self.examples.sample_mean()
@@ -131,10 +135,8 @@ class LeastSquares:
     def _pass(
         self, plane: Array, with_targets: bool, coordinates: Coordinates
     ) -> tuple[float, Array]:
-        sums, gradient = (
-            self._mean(_residual_sums, plane, with_targets),
-            np.empty(self.design.features + 1),
-        )
+        sums = self._mean(_residual_sums, plane, with_targets)
+        gradient = np.empty(self.design.features + 1)
         descent.to_gradient(coordinates, sums, 1.0, gradient)
         return float(sums[-1]) / 2, gradient
 
@@ -142,7 +144,7 @@ class LeastSquares:
     def curvature(self) -> float:
         """The Hessian's largest eigenvalue, by power iteration. Half of it would be safe enough."""
         vector, length = np.random.default_rng(0).normal(size=self.design.features + 1), 1.0
-        for _ in range(_POWER_STEPS):
+        for _ in range(POWER_STEPS):
             vector /= np.abs(vector).max()
             vector /= np.sqrt(dot(vector, vector))
             vector = self.hessian_times(vector)

@@ -19,10 +19,10 @@ from fastml._outcome import Outcome
 from fastml._progress import Reporter
 
 _NARROW = 512  # weights; beyond, a Hessian costs more than many passes of coordinate descent
-_THINNING = 16
+_THINNING = 16  # the sample's whole fit then costs about one step on all rows
 _THINNED_ENTRIES = 1 << 23  # the most that are copied for a first, rough solution
-_THINNED_ROWS = 2000  # the fewest worth solving first, and no fewer than 30 per weight
-_ROUGH_TOL, _ROUGH_ITERATIONS = 1e-2, 50
+_THINNED_ROWS, _ROWS_PER_WEIGHT = 2000, 30  # the fewest whose solution is a useful start
+_ROUGH_TOL, _ROUGH_ITERATIONS = 1e-2, 50  # a sample's own error is no smaller
 _SPOILED = 0.05  # of the loss without features
 
 
@@ -99,7 +99,7 @@ def _minimise(examples: Examples, task: Task, factor: float) -> tuple[SmoothedLo
 def _from_fewer_rows(examples: Examples, task: Task) -> Array | None:
     design = examples.design
     step = max(_THINNING, design.entries // _THINNED_ENTRIES if isinstance(design, Design) else 0)
-    if design.rows < step * max(_THINNED_ROWS, 30 * design.features) or task.tilt:
+    if design.rows < step * max(_THINNED_ROWS, _ROWS_PER_WEIGHT * design.features) or task.tilt:
         return None
     fewer = examples.view(Part.thinned, step)
     return _minimise(fewer, _rough(task), step)[1].planes if fewer.total(_mass) else None

@@ -18,11 +18,13 @@ from fastml._linear.losses import SmoothedLoss
 from fastml._linear.objective import ROUNDING, Account
 
 _INNER_SHARE = 0.3  # of the duals' drift, under which the smoothed problem counts as solved
-_NARROWING, _WIDENING = 4, 30
+_NARROWING, _WIDENING = 4, 30  # widening is the way out of trouble, so it is the bolder
 _EASY_STEPS, _HARD_STEPS = 8, 50  # in one round: narrow after fewer, widen after more
 _NEGLIGIBLE_WIDTH = 0.1  # beside a squared loss's own softness
-_IDLE_ROUNDS = 12
-_SEARCH_STEPS = 50
+_IDLE_ROUNDS = 12  # without progress; after that, rounding is taken to be the cause
+_SEARCH_STEPS = 50  # as many halvings as float64 has bits
+_PROGRESS = 0.99  # of the least drift so far
+_LEVEL = 0.1  # of the first slope; a finer line search saves no steps
 
 
 def solve_by_newton(
@@ -77,7 +79,7 @@ def solve_by_newton(
             drift = loss.drift()
             if flat > 1 or decrement < _INNER_SHARE * drift:
                 # Rounds without a step cost no iteration, so they are counted here.
-                idle = 0 if drift < 0.99 * least_drift or (steps and not flat) else idle + 1
+                idle = 0 if drift < _PROGRESS * least_drift or (steps and not flat) else idle + 1
                 least_drift = min(least_drift, drift)
                 width = loss.width / (_NARROWING if steps <= _EASY_STEPS else 1)
                 negligible = loss.smooth and width < _NEGLIGIBLE_WIDTH
@@ -114,9 +116,9 @@ def _search(
     for _ in range(_SEARCH_STEPS):
         value, slope, curvature = loss.along(length)
         slope, curvature = slope + rate + length * bend, curvature + bend
-        if slope <= 0 and (length == 1 or slope >= -0.1 * decrement):
+        if slope <= 0 and (length == 1 or slope >= -_LEVEL * decrement):
             return length
-        if 0 < slope <= 0.1 * decrement:  # just past the minimum, unless that was long ago
+        if 0 < slope <= _LEVEL * decrement:  # just past the minimum, unless that was long ago
             ceiling = loss.along(0.0)[0] + ROUNDING * objective if ceiling is None else ceiling
             if value + length * (rate + length * bend / 2) <= ceiling:
                 return length

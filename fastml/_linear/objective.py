@@ -13,7 +13,8 @@ from fastml._progress import Reporter
 ROUNDING = 1e-15  # of the objective
 _DEFAULT_TOL = 1e-4
 _SMALL_DATA = 100_000  # entries; here a fit to full precision costs no time that anyone notices
-_FULL_PRECISION = 1e-13
+_FULL_PRECISION = 1e-13  # a gap this small meets any tol
+_SMALL_DATA_AIM = 1e-10  # five digits in the weights
 
 
 @dataclass
@@ -46,7 +47,7 @@ class Account:
         # The weights' error goes as the root of the gap, so a tight tol is squared.
         self.aim = max(ROUNDING, tol * min(1, tol / _DEFAULT_TOL))
         if design.entries <= _SMALL_DATA and tol <= _DEFAULT_TOL:
-            self.aim = min(self.aim, 1e-10)
+            self.aim = min(self.aim, _SMALL_DATA_AIM)
         self.iterations, self.gap, self.objective = 0, math.inf, math.inf
         self.planes = np.empty(0)
         self._lowest = math.inf

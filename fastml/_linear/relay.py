@@ -13,7 +13,7 @@ import numpy as np
 
 from fastml._arrays import Array, aligned_empty, read_only, row_blocks
 
-_CHUNK_BYTES, _BUFFERS = 1 << 20, 6
+_CHUNK_BYTES, _BUFFERS = 1 << 20, 6  # a chunk repays a Python call, and all stay in the last cache
 _FEWEST_CHUNKS = 120  # so that the buffers hold a twentieth of the rows at most
 _LEAD = 4  # chunks; the reader gets through about three fetched ones while one is fetched
 _BEYOND_CACHES = 32 << 20  # bytes

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from sklearn.base import is_classifier, is_regressor
 
 from fastml._estimators.base import KernelMachine
+from fastml._estimators.kernel_choice import PARAMETERS
 from fastml._estimators.linear_base import LinearModel
 from fastml._estimators.parameters import check_parameters
 from fastml._estimators.search_base import Search
@@ -75,8 +76,7 @@ def _classes(kind: Any, state: State) -> int:
 def _check_kernel_machine(kind: Any, state: State) -> None:
     facts, width, classes = state["_kernel_facts"], state["n_features_in_"], _classes(kind, state)
     count, pairs = len(state["support_"]), max(1, math.comb(classes, 2))
-    names = "kernel", "gamma", "degree", "coef0"
-    check_parameters(kind.__name__, {name: kind._rules[name] for name in names}, facts)
+    check_parameters(kind.__name__, {name: kind._rules[name] for name in PARAMETERS}, facts)
     _counts(state, "n_support_", classes, count + 1)
     _require(state["n_support_"].sum() == count, "n_support_")
     _counts(state, "support_", count, width if facts["kernel"] == "precomputed" else 2**62)
@@ -119,11 +119,9 @@ def _check_table_model(data: State) -> None:
     from fastml._tables.fitted import Fitted  # imports pandas
 
     fitted = Fitted.from_data(data)
-    encoder, estimator, scale = (
-        fitted.predictor.encoder,
-        fitted.predictor.estimator,
-        fitted.predictor.scale,
-    )
+    encoder = fitted.predictor.encoder
+    estimator = fitted.predictor.estimator
+    scale = fitted.predictor.scale
     kinds, target = [column.kind for column in fitted.columns], fitted.target
     measures = kinds.count("number") + 3 * kinds.count("date")
     _require(

@@ -13,7 +13,13 @@ from fastml._estimators.probabilities import class_probabilities
 from fastml._io.files import File, name_of, reading, replacing
 from fastml._io.svmlight_blocks import Dialect, joined, read_tables
 from fastml._io.svmlight_writer import spelled
-from fastml._kernels.expansions import Expansion, NamedExpansion, PairTerms, SuppliedExpansion
+from fastml._kernels.expansions import (
+    DECISIONS_AT_ONCE,
+    Expansion,
+    NamedExpansion,
+    PairTerms,
+    SuppliedExpansion,
+)
 from fastml._kernels.formulas import named_formula
 from fastml._native.one_vs_one import tally
 from fastml._threads import Team
@@ -34,7 +40,7 @@ _NEEDS = {
 }
 _WHOLE = "degree", "nr_class", "total_sv", "label", "nr_sv"
 _REAL = "gamma", "coef0", "rho", "probA", "probB", "prob_density_marks"
-_DECISIONS_AT_ONCE = 1 << 21
+_MOST_HEADER_LINES = 40  # LIBSVM writes 13 at most
 
 
 @dataclass
@@ -60,7 +66,7 @@ class LibsvmModel:
         width = max(X.shape[1], self.vectors.shape[1])
         expansion, X = self._expansion(X, width), _widened(X, width)
         with Team(None) as team:
-            for part in row_blocks(rows, len(expansion.intercepts), _DECISIONS_AT_ONCE):
+            for part in row_blocks(rows, len(expansion.intercepts), DECISIONS_AT_ONCE):
                 decisions = expansion.decisions(X[part], part.stop - part.start, team)
                 if not self.classifies:
                     values = decisions[:, 0]
@@ -80,10 +86,8 @@ class LibsvmModel:
         sizes = np.array(self.header["nr_sv" if self.classifies else "total_sv"])
         terms = PairTerms(self.coefficients, sizes), -np.array(self.header["rho"], float)
         if self.kernel_type == "precomputed":
-            serials = self.vectors[:, [0]].toarray()[:, 0]
-            if not ((serials >= 1) & (serials < X.shape[1]) & (serials % 1 == 0)).all():
+            if (columns := serial_numbers(self.vectors, X.shape[1])) is None:
                 raise ValueError("The test file lacks kernel values for some support vectors.")
-            columns = serials.astype(np.intp)
             return SuppliedExpansion(lambda X, rows: X[rows][:, columns].toarray(), *terms)
         numbers = (self.header.get(name, [0])[0] for name in ("gamma", "degree", "coef0"))
         formula = named_formula(KERNELS[self.kernel_type], *numbers)
@@ -113,7 +117,14 @@ class LibsvmModel:
         with reading(path) as stream:
             lines = stream.read().removeprefix(b"\xef\xbb\xbf").splitlines(keepends=True)
         try:
-            top = next((n for n, line in enumerate(lines[:40], 1) if line.strip() == b"SV"), 0)
+            top = next(
+                (
+                    n
+                    for n, line in enumerate(lines[:_MOST_HEADER_LINES], 1)
+                    if line.strip() == b"SV"
+                ),
+                0,
+            )
             if not top:
                 raise ValueError("there is no SV line")
             svm_type, kernel_type, header = _read_header(lines[: top - 1])
@@ -128,6 +139,13 @@ class LibsvmModel:
             fault = str(error).removeprefix("The file, ").rstrip(".")
             raise ValueError(f"{name_of(path)} is not a whole LIBSVM model: {fault}.") from error
         return cls(svm_type, kernel_type, header, coefficients, vectors)
+
+
+def serial_numbers(rows: Matrix, width: int) -> Array | None:
+    """Index 0 of a precomputed kernel's rows, if each names one of `width` columns."""
+    serials = rows[:, [0]].toarray()[:, 0]
+    valid = (serials >= 1) & (serials < width) & (serials % 1 == 0)
+    return serials.astype(np.intp) if valid.all() else None
 
 
 def _widened(X: Matrix, width: int) -> Matrix:
@@ -190,10 +208,8 @@ def _read_vectors(lines: list[bytes], top: int, per_row: int) -> tuple[Array, Ma
         raise ValueError(f"each support vector needs {per_row} coefficient(s)")
     if not (np.isfinite(table.values).all() and np.isfinite(table.labels).all()):
         raise ValueError("it holds NaN or infinity")
-    parts, width = (
-        (table.values, table.indices, np.r_[0, table.entry_ends]),
-        int(table.indices.max(initial=0)) + 1,
-    )
+    parts = (table.values, table.indices, np.r_[0, table.entry_ends])
+    width = int(table.indices.max(initial=0)) + 1
     return np.ascontiguousarray(table.labels.reshape(rows, per_row).T), sp.csr_array(
         parts, shape=(rows, width)
     )

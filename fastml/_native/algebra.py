@@ -35,25 +35,19 @@ def solve_upper(factor: Any, size: int, x: Any) -> None:
 def _solve_four(matrix: Any, top: int) -> None:
     """`solve_lower` for the four rows from `top`, which then share each read of the factor."""
     pitch, width = matrix.shape[1], lanes(matrix, VECTOR_BYTES)
-    a, b, c, d = (
-        at(matrix, top * pitch),
-        at(matrix, (top + 1) * pitch),
-        at(matrix, (top + 2) * pitch),
-        at(matrix, (top + 3) * pitch),
-    )
+    a = at(matrix, top * pitch)
+    b = at(matrix, (top + 1) * pitch)
+    c = at(matrix, (top + 2) * pitch)
+    d = at(matrix, (top + 3) * pitch)
     for k in range(top):
         line, whole = at(matrix, k * pitch), k - k % width
         sa = sb = sc = sd = filled(matrix, 0.0, VECTOR_BYTES)
         for j in range(0, whole, width):
             shared = load(line, j, VECTOR_BYTES)
-            sa, sb = (
-                multiply_add(shared, load(a, j, VECTOR_BYTES), sa),
-                multiply_add(shared, load(b, j, VECTOR_BYTES), sb),
-            )
-            sc, sd = (
-                multiply_add(shared, load(c, j, VECTOR_BYTES), sc),
-                multiply_add(shared, load(d, j, VECTOR_BYTES), sd),
-            )
+            sa = multiply_add(shared, load(a, j, VECTOR_BYTES), sa)
+            sb = multiply_add(shared, load(b, j, VECTOR_BYTES), sb)
+            sc = multiply_add(shared, load(c, j, VECTOR_BYTES), sc)
+            sd = multiply_add(shared, load(d, j, VECTOR_BYTES), sd)
         ta, tb, tc, td = a[k] - total(sa), b[k] - total(sb), c[k] - total(sc), d[k] - total(sd)
         for j in range(whole, k):
             ta, tb = ta - line[j] * a[j], tb - line[j] * b[j]

@@ -17,7 +17,9 @@ _ALPHA, _GRADIENT, _LOW, _HIGH, _LINEAR, _GAINS, _LOSSES, _MOVES = range(8)
 VECTORS = _MOVES + MOVE_ROWS  # that `Space.vectors` holds
 # In the gap, per unit of mass and of the largest kernel value.
 _ROUNDING_32, _ROUNDING_64, _TINY = 2.0**-23, 1e-15, 1e-30
-_TRIES = 3
+_TRIES = 3  # SMO's own slopes drift, so the true gap may ask for more
+# SMO aims under tol by the doubt, which may grow while it works.
+_AIM, _LEAST_AIM, _GROWTH = 0.98, 0.25, 1.5
 
 
 class Family(NamedTuple):
@@ -196,7 +198,10 @@ def solve_each(
                     ratio = family.scales[pair, scale] / family.scales[pair, scale - 1]
                     doubt *= rescale(local, vectors[_LINEAR], ratio)
                 for _ in range(_TRIES * pressed):  # wider bounds change nothing if none is reached
-                    aim, left = max(0.98 * tol - 1.5 * doubt, tol / 4), steps_per_row * size - steps
+                    aim, left = (
+                        max(_AIM * tol - _GROWTH * doubt, _LEAST_AIM * tol),
+                        steps_per_row * size - steps,
+                    )
                     steps += _descend(source, local, fixed_mass, aim, left, space)
                     top, bottom, _, _ = survey(local, vectors[_GAINS], vectors[_LOSSES])
                     doubt = _doubt(alpha, rounding)

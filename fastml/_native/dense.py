@@ -21,7 +21,7 @@ from fastml._native.tiles import (
 from fastml._native.vectors import VECTOR_BYTES, filled, larger, load, multiply_add, smaller, store
 
 STRIP = 6  # six sums of two registers each, plus operands, fill the sixteen registers of AVX2
-_TILE_ROW_BYTES = 2048
+_TILE_ROW_BYTES = 2048  # a strip's tile then fills a third of the first cache
 _TILE_BYTES = STRIP * _TILE_ROW_BYTES
 _PANEL_GROUP_BYTES = 256 * 1024  # what every strip reads again should stay in the second cache
 
@@ -35,6 +35,24 @@ def pack(points: Any, columns: Any, panels: Any) -> None:
         target = at(panels, place // width * features * width + place % width)
         for feature in range(features):
             target[feature * width] = source[feature]
+
+
+@inlined
+def six_from(top: int, last: int) -> Any:
+    """A strip's places. At the end, the last is repeated."""
+    return (
+        top, min(top + 1, last), min(top + 2, last),
+        min(top + 3, last), min(top + 4, last), min(top + 5, last),
+    )  # fmt: skip
+
+
+@inlined
+def strip_of(first: Any, pitch: int, rows: Any) -> Any:
+    a, b, c, d, e, f = rows
+    return (
+        at(first, a * pitch), at(first, b * pitch), at(first, c * pitch),
+        at(first, d * pitch), at(first, e * pitch), at(first, f * pitch),
+    )  # fmt: skip
 
 
 @inlined
@@ -116,13 +134,9 @@ def sweep(
         used = min(group, count - first)
         pitch = (used + width - 1) // width * width
         for top in range(0, len(rows), STRIP):
-            strip = (
-                at(points, rows[top] * features),
-                at(points, rows[min(top + 1, last)] * features),
-                at(points, rows[min(top + 2, last)] * features),
-                at(points, rows[min(top + 3, last)] * features),
-                at(points, rows[min(top + 4, last)] * features),
-                at(points, rows[min(top + 5, last)] * features),
+            a, b, c, d, e, f = six_from(top, last)
+            strip = strip_of(
+                at(points, 0), features, (rows[a], rows[b], rows[c], rows[d], rows[e], rows[f])
             )
             for column in range(0, used, width):
                 panel, out = at(panels, (first + column) * features), at(tile, column)

@@ -44,10 +44,8 @@ def take_step(optimiser: Optimiser, rate: float, gradient: Any, theta: Any) -> N
             theta[k] += first[k]
     else:
         optimiser.clock[0] += 1
-        seen, seen_squares = (
-            1 - INERTIA ** optimiser.clock[0],
-            1 - _ADAM_MEMORY ** optimiser.clock[0],
-        )
+        seen = 1 - INERTIA ** optimiser.clock[0]
+        seen_squares = 1 - _ADAM_MEMORY ** optimiser.clock[0]
         for k in range(len(theta)):
             first[k] = INERTIA * first[k] + (1 - INERTIA) * gradient[k]
             second[k] = _ADAM_MEMORY * second[k] + (1 - _ADAM_MEMORY) * gradient[k] * gradient[k]

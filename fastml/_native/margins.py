@@ -28,7 +28,8 @@ from fastml._native.vectors import (
 )
 
 _ONE_LANE = 8  # bytes
-_AHEAD = 3
+_AHEAD = 3  # rows fetched early; wide ones take long
+LEAST_WIDTH = 1e-200  # an empty row's dual goes straight to its limit
 
 
 class Margin(NamedTuple):
@@ -173,7 +174,7 @@ def coordinate_steps(
         cost, old = margin.costs[row * margin.cost_step], filled(plane, duals[0, row], _ONE_LANE)
         target = filled(plane, margin.targets[row], _ONE_LANE)
         residual = target - (row_dot(X, row, plane) + intercept)
-        width = max(cost * (lengths[row] + bias), 1e-200)
+        width = max(cost * (lengths[row] + bias), LEAST_WIDTH)
         sums[0] += cost * total(_loss(margin, target, residual) - _earned(margin, residual, old))
         new = total(_respond(margin, target, residual, old, width)[0])
         move = new - duals[0, row]

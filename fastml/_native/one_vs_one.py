@@ -5,14 +5,20 @@ Pairs run (0, 1), (0, 2), ..., (1, 2), ...; a positive decision votes for the pa
 
 from typing import Any
 
-from fastml._native.dense import STRIP, measure_row, measure_strip
-from fastml._native.jit import native
+from fastml._native.dense import STRIP, measure_row, measure_strip, six_from, strip_of
+from fastml._native.jit import inlined, native
 from fastml._native.memory import at, lanes, on_stack
 from fastml._native.tiles import DOT
 from fastml._native.vectors import VECTOR_BYTES, filled, load, multiply_add, store
 
 SUM_BYTES = 256  # enough sums at once to keep the loads busy
 _TILE_BYTES = STRIP * VECTOR_BYTES
+
+
+@inlined
+def _pair_of(own: int, line: int, classes: int) -> int:
+    i, j = min(own, line), max(own, line + 1)
+    return i * (2 * classes - i - 1) // 2 + j - i - 1
 
 
 @native
@@ -26,14 +32,7 @@ def add_decisions(values: Any, coefficients: Any, class_starts: Any, decisions: 
     for own in range(classes):
         start, count = class_starts[own], class_starts[own + 1] - class_starts[own]
         for top in range(0, last + 1, STRIP):
-            strip = (
-                at(values, top * pitch + start),
-                at(values, min(top + 1, last) * pitch + start),
-                at(values, min(top + 2, last) * pitch + start),
-                at(values, min(top + 3, last) * pitch + start),
-                at(values, min(top + 4, last) * pitch + start),
-                at(values, min(top + 5, last) * pitch + start),
-            )
+            strip = strip_of(at(values, start), pitch, six_from(top, last))
             for first in range(0, classes - 1, width):
                 panel = at(coefficients, first * coefficients.shape[1] + start * width)
                 if top == last:
@@ -41,8 +40,7 @@ def add_decisions(values: Any, coefficients: Any, class_starts: Any, decisions: 
                 else:
                     measure_strip(DOT, strip, panel, count, tile, width)
                 for line in range(first, min(first + width, classes - 1)):
-                    i, j = (line, own) if line < own else (own, line + 1)
-                    pair = i * (2 * classes - i - 1) // 2 + j - i - 1
+                    pair = _pair_of(own, line, classes)
                     for row in range(min(STRIP, last + 1 - top)):
                         decisions[top + row, pair] += tile[row * width + line - first]
 
@@ -69,9 +67,8 @@ def add_class_terms(
         for model in range(models):
             out = at(sums, (panel * models + model) * sums.shape[2] * width)
             for line in range(lines):
-                i, j = (line, own) if line < own else (own, line + 1)
                 total = filled(values, 0.0, SUM_BYTES)
-                pair = i * (2 * lines - i + 1) // 2 + j - i - 1
+                pair = _pair_of(own, line, lines + 1)
                 for term in range(starts[model * lines + line], starts[model * lines + line + 1]):
                     total = multiply_add(
                         load(columns, listed[term], SUM_BYTES), weights[term], total

@@ -18,8 +18,8 @@ from fastml._native.rows import (
 from fastml._native.vectors import VECTOR_BYTES, filled, load, multiply_add, store
 
 OUTER_ROWS = 64  # staged together, so that the sums are read and written once for them all
-OUTER_STRIP = 6
-_AHEAD = 6
+OUTER_STRIP = 6  # as many sums as fit in registers
+_AHEAD = 6  # rows fetched early
 
 
 @native
@@ -124,10 +124,8 @@ def _add_staged_products(plain: Any, weighted: Any, height: int, used: int, sums
         for left in range(top // width * width, used, width):
             s0 = s1 = s2 = s3 = s4 = s5 = filled(plain, 0.0, VECTOR_BYTES)
             for r in range(height):
-                column, x = (
-                    load(weighted, r * pitch + left, VECTOR_BYTES),
-                    at(plain, r * pitch + top),
-                )
+                column = load(weighted, r * pitch + left, VECTOR_BYTES)
+                x = at(plain, r * pitch + top)
                 s0, s1 = multiply_add(column, x[0], s0), multiply_add(column, x[1], s1)
                 s2, s3 = multiply_add(column, x[2], s2), multiply_add(column, x[3], s3)
                 s4, s5 = multiply_add(column, x[4], s4), multiply_add(column, x[5], s5)

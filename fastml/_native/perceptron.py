@@ -19,8 +19,10 @@ from fastml._native.rows import add_row, entries, feature_of, prefetch_row, stea
     INTERCEPT, INTERCEPT_SUM, SCALE, SCALE_SUM, STEPS, SQUARED_NORM, L1_NORM, NORMS_AT, REACH,
     LOSS, PENALTY, MISTAKES, NUMBERS,
 ) = range(13)  # fmt: skip
-_SMALLEST_SCALE = 1e-6
+_SMALLEST_SCALE = 1e-6  # below, the running sums would lose digits
 _AHEAD = 10  # rows
+_FOREVER = 1e18  # steps; it still fits an integer
+_NEAR_TIE = 1e-12  # of the largest possible score
 
 
 class Rule(NamedTuple):
@@ -56,11 +58,13 @@ def _catch_up(rule: Rule, state: State, feature: int, step: float) -> None:
     size, decay, cut = abs(weight), rule.decay, rule.cut
     # It survives `alive` steps, ends them at `left`, and its sizes add up to `summed`.
     if decay == 1:
-        alive = min(missed, ceil(min(size / cut, 1e18)) - 1.0)
+        alive = min(missed, ceil(min(size / cut, _FOREVER)) - 1.0)
         left, summed = size - alive * cut, alive * (size - cut * (alive + 1) / 2)
     else:
         drag = cut / (1 - decay)
-        alive = max(0.0, min(missed, ceil(min(log(drag / (size + drag)) / log(decay), 1e18)) - 1.0))
+        alive = max(
+            0.0, min(missed, ceil(min(log(drag / (size + drag)) / log(decay), _FOREVER)) - 1.0)
+        )
         left = (size + drag) * decay**alive - drag
         summed = (size - left) * decay / (1 - decay) - alive * drag
     sign, died = copysign(1.0, weight), alive < missed
@@ -106,7 +110,7 @@ def train(X: Any, order: Any, steps: Any, features: int, rule: Rule, state: Stat
         row, soon = order[place], order[min(place + _AHEAD, last)]
         prefetch_row(X, soon, order[min(place + 2 * _AHEAD, last)])
         prefetch(at(steps, 0), soon)
-        step, doubt = steps[row], 1e-12 * numbers[REACH] * rule.longest_row
+        step, doubt = steps[row], _NEAR_TIE * numbers[REACH] * rule.longest_row
         score = _score(X, row, plane, numbers[SCALE], numbers[INTERCEPT], doubt)
         margin = score * copysign(1.0, step)
         if rule.decay != 1:

@@ -5,6 +5,9 @@ from typing import Any
 from fastml._native.jit import inlined, native
 from fastml._native.variables import Variables, is_free
 
+_ROUNDING = 1e-14
+_FEW_AT_BOUND = 0.25  # for each free variable
+
 
 @native
 def rebalance(alpha: Any, low: Any, high: Any) -> None:
@@ -17,7 +20,7 @@ def rebalance(alpha: Any, low: Any, high: Any) -> None:
         for v in range(len(alpha)):
             if (alpha[v] > 0) == (excess > 0) and (sweep or is_free(alpha[v], low[v], high[v])):
                 cut = alpha[v] if abs(alpha[v]) < abs(excess) else excess
-                if abs(cut) > 1e-14 * abs(alpha[v]):  # rounding must not free a variable
+                if abs(cut) > _ROUNDING * abs(alpha[v]):  # rounding must not free a variable
                     alpha[v] -= cut
                     excess -= cut
 
@@ -25,7 +28,7 @@ def rebalance(alpha: Any, low: Any, high: Any) -> None:
 @inlined
 def follows_bounds(bound: int, free: int) -> bool:
     """Whether a solution grows with its bounds. With few variables at one, it hardly moves."""
-    return bound > 0.25 * free
+    return bound > _FEW_AT_BOUND * free
 
 
 @native

@@ -15,7 +15,8 @@ from fastml._native.tiles import Formula
 from fastml._native.variables import Variables
 
 ROUND_REDUCTION = 0.1  # of the gap; going further is wasted while other variables are stale
-_SMALLEST_SET, LARGEST_SET = 96, 512
+_SMALLEST_SET, LARGEST_SET = 96, 512  # a set's block is made anew each round, so they are small
+SET_PER_FREE = 1.5  # room for all free variables together, and for newcomers
 _MOST_ROUNDS = 200  # more means crawling, which is the general solver's job
 LISTS = 6
 _ROW, _KNOWN, _MEMBERS, _PREVIOUS, _WANTED, _PLACES = range(LISTS)
@@ -75,7 +76,7 @@ def descend(
         top, bottom, free, _violators = survey(variables, gains, losses)
         if not top - bottom > target or steps == max_steps:
             break
-        size = min(max(_SMALLEST_SET, 3 * free // 2), LARGEST_SET, len(gains))
+        size = min(max(_SMALLEST_SET, int(SET_PER_FREE * free)), LARGEST_SET, len(gains))
         previous, members = lists[_PREVIOUS][:count], lists[_MEMBERS][:size]
         count = choose(variables, gains, losses, top, bottom, previous, members, moves[0])
         panels = -(-count // width)

@@ -7,7 +7,7 @@ import numpy as np
 from fastml._native.jit import inlined, native
 from fastml._native.memory import at, prefetch
 
-_AHEAD = 16
+_AHEAD = 16  # swaps fetched early
 _GOLDEN, _MIX_1, _MIX_2 = map(
     np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 )

@@ -6,7 +6,8 @@ from typing import Any
 from fastml._native.jit import helper, native
 
 _LEAST_SLOPE = 1e-6  # so that the odds never fall as the decision value rises
-_MOST_STEPS = 200
+_MOST_STEPS = 200  # halvings included; ten or so is usual
+_NEGLIGIBLE = 1e-10  # share of a step, or of the loss
 
 
 @helper
@@ -24,11 +25,9 @@ def _measure(
             error = weight * ((1.0 if odds > 0 else small) / (1 + small) - aims[side])
             bend = weight * small / ((1 + small) * (1 + small))
             by_slope, by_offset = by_slope + error * value, by_offset + error
-            slopes, mixed, offsets = (
-                slopes + bend * value * value,
-                mixed + bend * value,
-                offsets + bend,
-            )
+            slopes = slopes + bend * value * value
+            mixed = mixed + bend * value
+            offsets = offsets + bend
     return loss, by_slope, by_offset, slopes, mixed, offsets
 
 
@@ -48,7 +47,7 @@ def fit_each(spans: Any, order: Any, values: Any, weights: Any, totals: Any, out
             )  # fmt: skip
             if not loss < best:
                 length /= 2
-                if length < 1e-10:
+                if length < _NEGLIGIBLE:
                     break
                 continue
             slope, offset = slope + length * slope_move, offset + length * offset_move
@@ -56,6 +55,6 @@ def fit_each(spans: Any, order: Any, values: Any, weights: Any, totals: Any, out
             determinant = slopes * offsets - mixed * mixed
             slope_move = (mixed * by_offset - offsets * by_slope) / determinant
             offset_move = (mixed * by_slope - slopes * by_offset) / determinant
-            if not -(slope_move * by_slope + offset_move * by_offset) > 1e-10 * loss:
+            if not -(slope_move * by_slope + offset_move * by_offset) > _NEGLIGIBLE * loss:
                 break
         out[pair, 0], out[pair, 1] = (slope, offset) if slope > 0 else (_LEAST_SLOPE, prior)

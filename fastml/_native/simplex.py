@@ -8,6 +8,7 @@ has two numbers per class.
 from typing import Any, NamedTuple
 
 from fastml._native.jit import helper, native
+from fastml._native.margins import LEAST_WIDTH
 from fastml._native.memory import at
 from fastml._native.rows import add_row, row_dot
 
@@ -123,7 +124,7 @@ def coordinate_steps(
             continue
         loss, earned = _loss_and_earned(own, scores, at(duals, row), pitch, classes)
         sums[0] += cost * (loss - earned)
-        width = max(cost * (lengths[row] + bias), 1e-200)
+        width = max(cost * (lengths[row] + bias), LEAST_WIDTH)
         _respond(own, scores, duals, row, width, new)
         for k in range(classes):
             move = new[k] - duals[k, row]

@@ -112,11 +112,9 @@ def _split_entries(left: Csr, rows: Any, height: int, index: Index, scratch: Scr
             feature, value = at(left.indices, 0)[entry], at(left.data, 0)[entry]
             line, first, last = line_of[feature], starts[feature], starts[feature + 1]
             offsets[common], factors[common] = line * lanes(factors, PANEL_BYTES), value
-            offsets[room + rare], offsets[2 * room + rare], factors[room + rare] = (
-                first,
-                last,
-                value,
-            )
+            offsets[room + rare] = first
+            offsets[2 * room + rare] = last
+            factors[room + rare] = value
             common += line >= 0
             rare += first < last
         bounds[2 * r + 2], bounds[2 * r + 3] = common, rare

@@ -7,7 +7,7 @@ from fastml._native.jit import helper, native
 from fastml._native.memory import at, on_stack
 from fastml._native.tiles import Formula, copy, to_kernel_values
 
-_TILE = 2048
+_TILE = 2048  # values; half of the first cache
 _TILE_BYTES = 8 * _TILE
 
 

@@ -31,8 +31,13 @@ def may_batch(kernel: KernelMatrix, layout: Layout, settings: Settings) -> bool:
 
 
 def _by_rows(kernel: KernelMatrix, longest: int, cache_bytes: int) -> bool:
-    fits = _WHOLE_ROWS < longest <= _MOST_ROWS and 16 * longest**2 <= cache_bytes
+    fits = _WHOLE_ROWS < longest <= _MOST_ROWS and _store_bytes(longest) <= cache_bytes
     return fits and kernel.cheap_points() is not None
+
+
+def _store_bytes(longest: int) -> int:
+    """What one thread may take for all kernel rows, with as much again for its other scratch."""
+    return 2 * 8 * longest**2
 
 
 def family_of(
@@ -94,7 +99,9 @@ def solve_batch(
 
     pairs = len(layout.pairs)
     if by_rows:
-        team.each(work, row_blocks(pairs, 1, 1), min(team.size, cache_bytes // (16 * longest**2)))
+        team.each(
+            work, row_blocks(pairs, 1, 1), min(team.size, cache_bytes // _store_bytes(longest))
+        )
     elif values.shared or kernel.thread_safe:
         team.over_rows(work, pairs, 8 * problems * longest**2, fewest=1)
     else:
@@ -140,10 +147,8 @@ class _Rows:
             panels = (aligned_empty((size // width, X.shape[1], width), float) for _ in range(2))
             block = aligned_empty((largest * -(-largest // width), width), float)
             block.fill(0)
-            store, lists = (
-                aligned_empty((size, size), float),
-                np.empty((rounds.LISTS, size), np.int64),
-            )
+            store = aligned_empty((size, size), float)
+            lists = np.empty((rounds.LISTS, size), np.int64)
             self._local.rows = rounds.Rows(
                 formula, X, next(panels), next(panels), block, store, lists
             )

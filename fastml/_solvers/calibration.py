@@ -14,7 +14,7 @@ from fastml._solvers.layout import Fit, Layout
 from fastml._solvers.problem import Problem, Settings
 from fastml._threads import Team
 
-FOLDS = 5
+FOLDS = 5  # as in LIBSVM
 _FOLD_TOL = 0.05  # of the margin; the choice of folds moves a decision value far more
 
 

@@ -9,7 +9,7 @@ bounds divided likewise. Infinite bounds ask for a hard margin.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from fastml._threads import Team
 
 _FEWEST_BATCHED = 6  # pairs; fewer do not repay the compilation
 _THINNEST_MARGIN = 1e-14  # of the first gap
+_AIM, _DEEPEST_CUT = 0.9, 1e-3  # the margin is only known roughly until the gap is well under it
 
 
 @dataclass
@@ -48,6 +49,7 @@ class Classification:
         layout, self._hard = self.layout, bool(np.isinf(self.bounds).any())
         self._fit, self._scales = Fit.blank(layout), np.ones((len(layout.pairs), 1))
         self._begun: set[int] = set()
+        self._duplicates: Any = None  # found when a pair first needs the general solver
         small = not self._hard and may_batch(self.kernel, layout, self.settings)
         self._calibrate_each = not small
         left = list(range(len(layout.pairs)))
@@ -93,22 +95,18 @@ class Classification:
             lengths = self.layout.lengths.tolist()
             pairs.sort(key=lambda pair: -lengths[pair])
             at_once = solvers_at_once(self.kernel, lengths[pairs[0]], self.settings)
-            self._duplicates  # noqa: B018  (once, before the threads start)
+            self._duplicates = self._duplicates or Duplicates(
+                self.kernel, self.layout.labels, self.bounds
+            )
             team.share_out(self._solve_pair, pairs, at_once)
-
-    @cached_property
-    def _duplicates(self) -> Duplicates:
-        return Duplicates(self.kernel, self.layout.labels, self.bounds)
 
     def _solve_pair(self, pair: int, team: Team) -> bool:
         """Returns whether time ran out. Called again, it goes on from there."""
         fit, duplicates, tol = self._fit, self._duplicates, self.settings.tol
         everyone = self.layout.rows_of(pair)
         rows = everyone[duplicates.bounds[everyone] > 0]
-        signs, progress = (
-            self.layout.signs_of(pair, rows),
-            Progress(self._title(pair), self.settings.verbose),
-        )
+        signs = self.layout.signs_of(pair, rows)
+        progress = Progress(self._title(pair), self.settings.verbose)
         watchers: list[Watcher] = [progress]
         if self._hard:
             margin = HardMargin(
@@ -161,7 +159,7 @@ def _with_unit_margin(solver: DualSolver, tol: float) -> Solution:
         if aim <= thinnest:
             solution.outcome = Outcome.STALLED
         else:
-            aim = max(-0.9 * tol * solution.epsilon, aim / 1000)
+            aim = max(-_AIM * tol * solution.epsilon, aim * _DEEPEST_CUT)
             solution = solver.solve(aim)
     margin = max(-solution.epsilon, solution.gap, thinnest, 0) or 1.0
     solution.rescale(1 / margin)

@@ -20,10 +20,8 @@ class Span:
         scales = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))
         values, vectors = np.linalg.eigh(products * scales * scales[:, None])
         spanned, vectors = values > _NULL * values[-1], vectors * scales[:, None]
-        self._root, self.others = (
-            vectors[:, spanned] / np.sqrt(values[spanned]),
-            vectors[:, ~spanned],
-        )
+        self._root = vectors[:, spanned] / np.sqrt(values[spanned])
+        self.others = vectors[:, ~spanned]
 
     def solve(self, vector: Array) -> Array:
         """An x with V'V x = vector, if there is one."""

@@ -15,7 +15,7 @@ from fastml._kernels.formulas import require_finite
 from fastml._kernels.matrix import KernelMatrix
 from fastml._memory import affordable
 from fastml._native import restart, selection, smo
-from fastml._native.rounds import ROUND_REDUCTION
+from fastml._native.rounds import ROUND_REDUCTION, SET_PER_FREE
 from fastml._native.variables import Variables
 from fastml._outcome import Outcome
 from fastml._solvers import sampling
@@ -30,21 +30,23 @@ from fastml._threads import Team
 # Called before each round with the innermost level and the steps so far. It may raise.
 Watcher = Callable[[Level, int], None]
 
-_SMALLEST_SET, _LARGEST_SET = 352, 2048
+_SMALLEST_SET, _LARGEST_SET = 352, 2048  # smaller sets wait on Python, and larger ones on memory
 ONE_BLOCK = 400  # variables; up to here the whole kernel block is cheaper than more rounds
 _FIRST_SHRINKING = 0.15  # of the gap; a warm start parks rows that will be needed again
 _NEARLY_THERE = 3  # times the target; so close, leaving early only adds a catching up
 SMO_STEPS = 50  # per member and round; more means that SMO is crawling
-_SMO_STEPS_BEFORE_NEWTON = 4
+_SMO_STEPS_BEFORE_NEWTON = 4  # per member; they settle most of the bounds cheaply
 _NEWTON_STEPS = 10  # per member; a variable seldom enters and leaves more than a few times
 _MEMBERS_PER_CRAWL = 100  # a Newton solve costs about one crawling round per this many members
 _FLOAT32_AIM = 0.9  # of tol, which leaves room for rounding
 _FLOAT32_NOISE = 0.05  # of the targets' range; noisier gradients would mislead the solver
-_CHECKS_PER_PRECISION = 5
+_CHECKS_PER_PRECISION = 5  # failed ones; after that, rounding is what keeps the gap open
 _ROWS_WORTH_THREADS = 500  # smaller problems spend their time in Python, where threads only queue
 # A linear kernel goes to feature space when SMO stalls, and with few features as soon as it crawls.
 _MOST_FEATURES, _FEW_FEATURES = 1024, 256
 _FLOAT64_EPS = float(np.finfo(np.float64).eps)
+_FLOAT32_SPAN = 1e9  # of the targets; SMO squares their differences
+_SET_PER_ROOT = 3  # a set's block then costs about as much as a survey of all variables
 
 
 def _float32_twin(kernel: KernelMatrix, problem: Problem) -> KernelMatrix | None:
@@ -52,14 +54,15 @@ def _float32_twin(kernel: KernelMatrix, problem: Problem) -> KernelMatrix | None
     twin = kernel.in_float32() if len(problem.rows) > ONE_BLOCK else None
     if twin is None:
         return None
-    bound, span = (
-        float(np.maximum(problem.high, -problem.low).mean()),
-        float(np.ptp(problem.linear)),
-    )
+    bound = float(np.maximum(problem.high, -problem.low).mean())
+    span = float(np.ptp(problem.linear))
     if span == 0 and problem.start is not None:  # without targets, the variables set the scale
         span = bound = min(bound, float(np.abs(problem.start).sum()))
     noise = float(twin.error_scale(problem.rows).mean()) * float(np.finfo(np.float32).eps) * bound
-    usable = 1e-9 < span < 1e9 and noise * math.sqrt(_LARGEST_SET) < _FLOAT32_NOISE * span
+    usable = (
+        1 / _FLOAT32_SPAN < span < _FLOAT32_SPAN
+        and noise * math.sqrt(_LARGEST_SET) < _FLOAT32_NOISE * span
+    )
     return twin if usable else None
 
 
@@ -230,7 +233,7 @@ class DualSolver:
 
     def _set_size(self, variables: int, free: int) -> int:
         """Large enough to repay a pass over all variables, and to hold the free ones together."""
-        size = int(max(_SMALLEST_SET, 3 * math.sqrt(variables), 1.5 * free))
+        size = int(max(_SMALLEST_SET, _SET_PER_ROOT * math.sqrt(variables), SET_PER_FREE * free))
         size = min(size, variables, _largest_set(self._settings))
         return variables if variables <= ONE_BLOCK else size
 

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from fastml._arrays import Array, dot
+from fastml._arrays import Array, dot, thinned
 from fastml._kernels.formulas import require_finite
 from fastml._kernels.matrix import KernelMatrix
 from fastml._solvers.level import Level
@@ -18,6 +18,7 @@ from fastml._threads import Team
 
 _THINNEST_MARGIN = 1e-6  # of the spread
 _SAMPLE = 128  # rows of each class
+_UNSQUARABLE = 1e-150
 
 
 class HardMargin:
@@ -26,7 +27,7 @@ class HardMargin:
     def __init__(
         self, kernel: KernelMatrix, sides: tuple[Array, Array], title: str, team: Team
     ) -> None:
-        sample = np.concatenate([rows[:: 1 + len(rows) // _SAMPLE] for rows in sides])
+        sample = np.concatenate([thinned(rows, _SAMPLE) for rows in sides])
         block = kernel.block(sample, sample, team)[:, : len(sample)]
         require_finite(np.isfinite(block).all())
         diagonal = block.diagonal()
@@ -34,7 +35,7 @@ class HardMargin:
         spread = math.sqrt(np.abs(diagonal[:, None] + diagonal - 2 * block).max()) / 2
         self._limit, self._title = _THINNEST_MARGIN * spread, title
         self._rounding_decides = np.finfo(np.float64).eps * np.abs(block).max() > self._limit**2
-        if self._limit < 1e-150:
+        if self._limit < _UNSQUARABLE:
             raise self._inseparable()
         self.bound = 2 / self._limit**2
 

@@ -28,14 +28,18 @@ from fastml._solvers.crossover import Span
 from fastml._solvers.problem import Solution
 from fastml._threads import Team
 
-_MOST_STEPS, _PATIENCE = 200, 10
+_MOST_STEPS, _PATIENCE = 200, 10  # a few dozen is usual; the second counts steps without progress
 _HARD, _EASING = 1e9, 1e3  # the first is C x rows x a typical column's size squared
-_TO_BOUNDARY = 0.995
+_TO_BOUNDARY = 0.995  # of the way there, so that the point stays inside
 _NEAR = 1e-2  # of tol: the mean slack at which the variables are first tried on their bounds
 _HOPELESS = 1e-24  # of tol
 _NOISE, _ROUNDING = 1e-15, 1e-13  # of the terms of a sum
-_CORRECTIONS = 30
+_CORRECTIONS = 30  # each takes the imbalance most of the way to zero
 _ZERO_SUM = 1e-10  # of the mass; a smaller sum is what rounding has left of zero
+_MOST_EASINGS = 100  # they span all of float64
+_PROGRESS = 0.9  # of the least slack before
+_LEAST_CENTRING = 1e-3  # steps that aim at no slack at all get stuck on the bounds
+_PRESSED = 1e3  # times tol: a multiplier this large, for its part's room, means a bound
 
 
 @dataclass
@@ -96,7 +100,7 @@ class InteriorPoint:
         """Divisors of C to try. Past some C the weights stop changing, and only digits are lost."""
         size = self._own_caps.sum() * float(np.median(self._reach[: self._features])) ** 2
         easings = [1.0]
-        while self._bias.any() and size / easings[0] > _HARD and len(easings) < 100:
+        while self._bias.any() and size / easings[0] > _HARD and len(easings) < _MOST_EASINGS:
             easings.insert(0, _EASING * easings[0])
         return easings[:3] + easings[3:][-1:]
 
@@ -121,7 +125,7 @@ class InteriorPoint:
                 return point, Outcome.MAX_TIME
             stuck = (
                 len(slacks) > _PATIENCE
-                and slacks[-1] > 0.9 * min(slacks[:-_PATIENCE])
+                and slacks[-1] > _PROGRESS * min(slacks[:-_PATIENCE])
                 and slacks[-1] < tol
             )
             if (
@@ -194,7 +198,7 @@ class InteriorPoint:
         before = dot(self._caps, products.sum(axis=0))
         ahead = _Point(guess.theta, point.positives + length * guess.positives)
         centring = (dot(self._caps, ahead.products.sum(axis=0)) / before) ** 3
-        aim = max(centring, 1e-3) * before / (2 * self._caps.sum())
+        aim = max(centring, _LEAST_CENTRING) * before / (2 * self._caps.sum())
         move, length = direction(aim - products - length * guess.products)
         if not np.isfinite(move.positives).all():
             return False
@@ -208,17 +212,18 @@ class InteriorPoint:
         Returns whether that meets `tol`, with parts and weights that agree to rounding.
         """
         (share, rest, floor, ceiling), caps, theta = point.positives, self._caps, point.theta
-        empty, full = share < floor * share.max() / (1e3 * tol), rest < ceiling / (1e3 * tol)
+        empty, full = (
+            share < floor * share.max() / (_PRESSED * tol),
+            rest < ceiling / (_PRESSED * tol),
+        )
         share, free = np.where(empty, 0, np.where(full, 1, share)), 1.0 * ~(empty | full)
         span = Span(self._products(free))
         for _ in range(2):
             theta = theta - span.solve(
                 self._totals(free * (self._signed_values(theta) + self._bias))
             )
-            imbalance, noise = (
-                self._imbalance(caps * share, theta),
-                _NOISE * dot(caps, share) * self._reach,
-            )
+            imbalance = self._imbalance(caps * share, theta)
+            noise = _NOISE * dot(caps, share) * self._reach
             theta = theta + span.solve_in_others(self._ridge, imbalance, noise)
         for _ in range(_CORRECTIONS):
             self._design.team.checkpoint()

@@ -34,10 +34,8 @@ class Layout:
         self.pairs = np.array(list(combinations(range(len(self.sizes)), 2)))
         self.spans = np.empty((len(self.pairs), 2, 3), np.int64)
         self.spans[..., 0] = (self.sizes.cumsum() - self.sizes)[self.pairs]
-        self.spans[..., 1], self.spans[..., 2] = (
-            self.sizes[self.pairs],
-            self.pairs[:, ::-1] - (1, 0),
-        )
+        self.spans[..., 1] = self.sizes[self.pairs]
+        self.spans[..., 2] = self.pairs[:, ::-1] - (1, 0)
         self.lengths = self.spans[:, 0, 1] + self.spans[:, 1, 1]
 
     @classmethod

@@ -64,7 +64,8 @@ class Level:
 class Audit:
     """Tells when rounds on a level have stopped lowering the gap or raising the objective."""
 
-    _ROUNDS = 20  # between looks, beyond the few passes that visit every variable
+    _ROUNDS, _PASSES = 20, 4  # between looks: these rounds, and passes over the free variables
+    _PROGRESS = 0.99  # of the gap at the last look
     _NOISE = 1e-12  # of the objective's gain so far
 
     def __init__(self, level: Level) -> None:
@@ -77,7 +78,7 @@ class Audit:
         level = self._level
         self._best_gap = min(self._best_gap, level.gap)
         self._rounds += 1
-        if self._rounds < self._ROUNDS + 4 * level.free / set_size:
+        if self._rounds < self._ROUNDS + self._PASSES * level.free / set_size:
             return False
         alpha, gradient, _, _, epsilon = level.variables
         if self._start is None:
@@ -86,12 +87,10 @@ class Audit:
         start, start_gradient = self._start
         gain = dot(alpha - start, gradient + start_gradient) / 2
         gain -= epsilon * float((np.abs(alpha) - np.abs(start)).sum())
-        progress = self._best_gap < 0.99 * self._audited_gap or gain > self._best_gain * (
+        progress = self._best_gap < self._PROGRESS * self._audited_gap or gain > self._best_gain * (
             1 + self._NOISE
         )
-        self._rounds, self._audited_gap, self._best_gain = (
-            0,
-            self._best_gap,
-            max(gain, self._best_gain),
-        )
+        self._rounds = 0
+        self._audited_gap = self._best_gap
+        self._best_gain = max(gain, self._best_gain)
         return not progress

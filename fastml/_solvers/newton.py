@@ -7,7 +7,7 @@ from fastml._native import newton
 from fastml._native.variables import Variables
 from fastml._threads import Team
 
-_CYCLES_PER_CALL = 100_000_000
+_CYCLES_PER_CALL = 100_000_000  # between chances for Ctrl-C
 
 
 def newton_steps(

@@ -91,10 +91,8 @@ class MappedDesign(Passes):
     def __init__(
         self, X: Matrix, numbers: Array | None, nystrom: Nystrom, room: float, team: Team
     ) -> None:
-        rows, (landmarks, features) = (
-            X.shape[0] if numbers is None else len(numbers),
-            (nystrom.basis.shape),
-        )
+        rows = X.shape[0] if numbers is None else len(numbers)
+        landmarks, features = nystrom.basis.shape
         super().__init__(rows, features, rows * landmarks, team)
         self._X, self._numbers, self._nystrom, self._room = X, numbers, nystrom, room
         self._landmarks, self._cycles = landmarks, landmarks * nystrom.centres.cycles

@@ -10,7 +10,7 @@ from fastml._solvers.problem import Problem, Solution
 from fastml._threads import Team
 
 FEWEST_ROWS = 50_000  # below, ordinary shrinking drops far rows as soon
-_THINNING = 8
+_THINNING = 8  # the sample's fit then costs a few per cent of the whole
 _ROUGH = 0.02  # of the targets' deviation
 _SPARE = 2.0  # rows kept for each support vector that the sample promises
 _WORTHWHILE = 0.5  # share of the rows kept

@@ -20,6 +20,7 @@ from fastml._threads import Team
 
 _ROUGH = 1e-3  # of the targets' deviation: enough to see whether there is a tube
 _LIMITS = Outcome.MAX_ITER, Outcome.MAX_TIME
+_SLACK, _ROUNDING = 1e-9, 1e-12  # of the mass; the first allows for a whole fit's rounding
 
 
 def median_target(y: Array) -> float:
@@ -58,7 +59,7 @@ class SingleMachine:
         room = np.where(above > 0, 0, box)
         was_slack = (
             guess is not None
-            and np.abs(guess).sum() < 2 * half * (1 - 1e-9)
+            and np.abs(guess).sum() < 2 * half * (1 - _SLACK)
             and np.mean(guess != 0) > nu
         )
         if nu < 1 and room.sum() >= half and not was_slack:
@@ -73,7 +74,7 @@ class SingleMachine:
                 return self._as_fit(solution)
             guess, self._steps = solution.alpha, solution.steps
         solution = self._with_tube(0.0, guess)
-        if np.abs(solution.alpha).sum() > 2 * half * (1 + 1e-12):
+        if np.abs(solution.alpha).sum() > 2 * half * (1 + _ROUNDING):
             self._steps = solution.steps
             solution = self._with_both_sides(half, solution.alpha)
         return self._as_fit(solution)

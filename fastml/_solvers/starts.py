@@ -5,7 +5,7 @@ import numpy as np
 from fastml._arrays import Array, scattered
 from fastml._native.restart import follows_bounds, rebalance
 
-_NEARLY_FULL = 1 - 1e-12
+_NEARLY_FULL = 1 - 1e-12  # of a bound; the rest is rounding
 
 
 def after_change_of_bounds(last: Array, bounds: Array, ratio: float) -> Array:

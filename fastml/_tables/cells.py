@@ -29,7 +29,7 @@ _WITH_DECIMAL = {
 }
 _CLOCK = re.compile(r"(\d{1,2}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
 _PLAIN = re.compile(r"[+-]?(0|[1-9]\d{0,14})([.,]\d+)?")
-_GUARDED = re.compile(r"^'(?=[=+@-])")  # the apostrophe that keeps a cell from being a formula
+GUARDED = re.compile(r"^'(?=[=+@-])")  # the apostrophe that keeps a cell from being a formula
 
 
 def distinct(cells: pd.Series) -> tuple[Array, list[Any]]:
@@ -39,7 +39,7 @@ def distinct(cells: pd.Series) -> tuple[Array, list[Any]]:
     except TypeError:
         raise ValueError(f"Column {cells.name!r} holds lists or records, not values.") from None
     return places, [
-        _GUARDED.sub("", unicodedata.normalize("NFKC", value).strip())
+        GUARDED.sub("", unicodedata.normalize("NFKC", value).strip())
         if isinstance(value, str)
         else value
         for value in values.tolist()

@@ -18,13 +18,17 @@ NUMBER, TEXT, DATE = "number", "text", "date"
 UNSEEN = -1.0  # the code of a category that training did not meet
 _ENOUGH_CELLS = 1000  # filled ones, to tell a column's kind
 _MOST_PROBED = 300  # distinct values
-_FEWEST_FOR_IDENTIFIER = 20
+_FEWEST_FOR_IDENTIFIER = 20  # cells; fewer are often distinct by chance
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|no|nr|index|key|uuid))\.?$|[a-z]I[Dd]$|#|[编序单]号|[^\0-\x7f]id$"
 )
 
 
 _WITH_UNIT = re.compile(r"([-+]?\d[\d.,]*)\s?([^\d\s.,%][^\d\s]{0,7}[23]?)")
+_COMMONEST = 20  # values
+_FEW_NOTES, _NEARLY_ALL = 3, 0.9  # real columns have a few odd cells
+# Whole numbers are classes if they are few, or are counted from 0 or 1 and evenly common.
+_FEW_CLASSES, _NUMBERED_CLASSES, _UNEVEN, _MOST_SPELLINGS = 10, 30, 4, 100
 
 
 def _without(unit: str, value: Any) -> Any:
@@ -54,13 +58,15 @@ class Profile:
         self.filled, step = int(self.counts.sum()), 1 + len(self.values) // _MOST_PROBED
         # Common values are all looked at; each of the other probes stands for `step` rare ones.
         order = np.argsort(-self.counts, kind="stable")
-        probes = np.r_[order[:20], order[20::step]]
+        probes = np.r_[order[:_COMMONEST], order[_COMMONEST::step]]
         self._probes = [self.values[place] for place in probes]
-        self._stands_for = np.where(np.arange(len(probes)) < 20, 1, step)
+        self._stands_for = np.where(np.arange(len(probes)) < _COMMONEST, 1, step)
         self._weights = self.counts[probes] * self._stands_for
         units = [match[2] for value in self._probes if (match := _WITH_UNIT.fullmatch(str(value)))]
         self.unit = (
-            units[0] if len(set(units)) == 1 and len(units) > max(3, 0.9 * len(probes)) else ""
+            units[0]
+            if len(set(units)) == 1 and len(units) > max(_FEW_NOTES, _NEARLY_ALL * len(probes))
+            else ""
         )
         self.numbers = np.array(
             [read.as_number(_without(self.unit, value)) for value in self._probes]
@@ -83,24 +89,27 @@ class Profile:
         """Whether they are most cells, or the others only a few notes such as "not recorded"."""
         notes = self._stands_for[~chosen].sum()
         return (
-            self._weights[chosen].sum() >= self._weights.sum() / 2 or notes <= 3 < chosen.sum() / 3
+            self._weights[chosen].sum() >= self._weights.sum() / 2
+            or notes <= _FEW_NOTES < chosen.sum() / _FEW_NOTES
         )
 
     def holds_classes(self) -> bool:
         """Whether a numeric target is a few whole numbers that repeat."""
         numbers = np.unique(self.numbers[~np.isnan(self.numbers)])
-        if len(self.values) > 100 or (numbers % 1).any() or not len(numbers):
+        if len(self.values) > _MOST_SPELLINGS or (numbers % 1).any() or not len(numbers):
             return False
         counted_off = np.ptp(numbers) + 1 == len(numbers) and numbers[0] in (0, 1)
-        return (len(numbers) <= 10 and self.filled >= 2 * len(numbers)) or (
-            len(numbers) <= 30 and counted_off and self.counts.min() >= self.counts.max() / 4 > 2
+        return (len(numbers) <= _FEW_CLASSES and self.filled >= 2 * len(numbers)) or (
+            len(numbers) <= _NUMBERED_CLASSES
+            and counted_off
+            and self.counts.min() >= self.counts.max() / _UNEVEN > 2
         )
 
     def is_identifier(self, kind: str) -> bool:
         share = len(self.values) / max(1, self.filled)
         if kind == DATE or (kind == NUMBER and np.nansum(self.numbers % 1)):
             return False
-        if share > 0.9 and _IDENTIFIER_NAME.search(self.name):
+        if share > _NEARLY_ALL and _IDENTIFIER_NAME.search(self.name):
             return True
         if self.filled < _FEWEST_FOR_IDENTIFIER or kind == TEXT:
             return self.filled >= _FEWEST_FOR_IDENTIFIER and share > 0.5

@@ -48,10 +48,8 @@ class Encoder:
         lows, highs = np.full(size, np.inf), np.full(size, -np.inf)
         for block in records.blocks(rows):
             measures = _measures(kinds, block.values)
-            lows, highs = (
-                np.fmin(lows, np.fmin.reduce(measures)),
-                np.fmax(highs, np.fmax.reduce(measures)),
-            )
+            lows = np.fmin(lows, np.fmin.reduce(measures))
+            highs = np.fmax(highs, np.fmax.reduce(measures))
             counts += (~np.isnan(measures)).sum(axis=0)
             with np.errstate(over="ignore", invalid="ignore"):
                 means += np.nansum(measures - means, axis=0) / np.maximum(counts, 1)
@@ -142,10 +140,8 @@ class Encoder:
             yield place, "missing", missing[:, place]
         for place, slots in self._slots(records):
             yield place, "unseen category", (slots < 0) & ~missing[:, place]
-        measures, slack = (
-            _measures(self.kinds, records.values),
-            _ROUNDING * np.abs(self.highs - self.lows),
-        )
+        measures = _measures(self.kinds, records.values)
+        slack = _ROUNDING * np.abs(self.highs - self.lows)
         with np.errstate(invalid="ignore"):
             outside = (measures < self.lows - slack) | (measures > self.highs + slack)
         owners = _owners(self.kinds)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fastml._tables.cells import (
+    GUARDED,
     ambiguous_number,
     as_number,
     category,
@@ -21,6 +22,9 @@ from fastml._tables.dates import is_date
 
 Row = Sequence[Any]
 _SEPARATORS = "\t;|, "  # in order of trust: commas and spaces also occur inside cells
+_TRUST_STEP = 0.05
+_AGREEMENT, _SPACE_AGREEMENT = 0.3, 0.6  # share of rows of one width; prose has spaces too
+_ROWS_UNDER_HEADER = 200  # enough to tell each column's kind
 
 
 def split_rows(text: str, sep: str) -> list[list[str]]:
@@ -41,10 +45,10 @@ def choose_separator(text: str) -> str:
         widths = Counter(len(row) for row in rows if any(row))
         count = max((count for width, count in widths.items() if width > 1), default=0)
         # Only a clear lead outweighs trust.
-        return count / max(1, widths.total()) * (1 - 0.05 * _SEPARATORS.index(sep))
+        return count / max(1, widths.total()) * (1 - _TRUST_STEP * _SEPARATORS.index(sep))
 
     best = max(_SEPARATORS, key=agreement)
-    return best if agreement(best) >= (0.6 if best == " " else 0.3) else ","
+    return best if agreement(best) >= (_SPACE_AGREEMENT if best == " " else _AGREEMENT) else ","
 
 
 def choose_decimal(rows: Sequence[Row], sep: str) -> str | None:
@@ -103,7 +107,9 @@ def find_table(rows: Sequence[Row], header: bool | None) -> tuple[int, bool]:
     # Rows of up to half the width may be titles only if a header follows them.
     for most in max(1, width / 2), 1:
         top = next((place for place in used if not is_title(rows[place], most)), used[0])
-        below = [row for row in rows[top + 1 : top + 200] if list(row) != list(rows[top])]
+        below = [
+            row for row in rows[top + 1 : top + _ROWS_UNDER_HEADER] if list(row) != list(rows[top])
+        ]
         if named := _is_header(rows[top], below) if header is None else header:
             break
     if top > used[0]:
@@ -117,7 +123,7 @@ def column_names(header: Row, width: int) -> list[str]:
     for place in range(width):
         cell = header[place] if place < len(header) else ""
         name = " ".join((cell if isinstance(cell, str) else category(cell)).split())
-        name = re.sub(r"^'(?=[=+@-])", "", name) or str(place + 1)
+        name = GUARDED.sub("", name) or str(place + 1)
         if name in names:
             warnings.warn(
                 f"Column {place + 1} is a second {name!r}: now '{name} ({place + 1})'.",

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._arrays import Array
+from fastml._arrays import Array, thinned
 from fastml._estimators import parameters as rules
 from fastml._estimators.fitting import Estimator
 from fastml._tables.fitted import Fitted, Quoting
@@ -137,7 +137,7 @@ class TableModel(Estimator):
             self._fitted, self.report_ = training.run(), training.report
             tested = getattr(training, "tested", np.empty((2, 0)))
             self.test_actual_, self.test_predicted_ = (
-                self._fitted.labels(values[:: 1 + len(values) // _MOST_KEPT]) for values in tested
+                self._fitted.labels(thinned(values, _MOST_KEPT)) for values in tested
             )
         return self
 

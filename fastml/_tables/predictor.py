@@ -17,7 +17,7 @@ from fastml._tables.columns import Column
 from fastml._tables.features import Encoder
 from fastml._tables.records import Records
 
-_LARGEST_LOG = 700.0
+_LARGEST_LOG = 700.0  # whose exponential is finite
 Trainer = Callable[[Any, Matrix, Array], Any]
 
 

@@ -14,6 +14,7 @@ from fastml._tables import layout
 from fastml._tables.cells import decimal_marks
 from fastml._tables.sources import ArraySource, FrameSource, ParquetSource, Source, tidied
 from fastml._tables.text_sources import (
+    FIRST_LINES,
     DelimitedSource,
     LibsvmSource,
     first_lines,
@@ -79,11 +80,9 @@ def open_table(
     except ValueError as error:
         named = str(error).startswith(str(path))
         raise ValueError(str(error) if named else f"{path}: {error}") from error
-    source.title, source.decimal, source.date_order = (
-        str(path),
-        decimal or source.decimal,
-        date_order,
-    )
+    source.title = str(path)
+    source.decimal = decimal or source.decimal
+    source.date_order = date_order
     return source
 
 
@@ -119,11 +118,11 @@ def _workbook(path: Path, sheet: str | int | None, header: bool | None) -> Sourc
         raise ValueError(f"It is not a readable workbook: {error}") from error
     if sheet is None and len(names) > 1:
         warnings.warn(f"Reading sheet {name!r} of {path}; --sheet picks another.", stacklevel=3)
-    top, named = layout.find_table(cells.head(500).to_numpy().tolist(), header)
+    top, named = layout.find_table(cells.head(FIRST_LINES).to_numpy().tolist(), header)
     cells = cells.iloc[top:, np.flatnonzero((cells.iloc[top:] != "").any())]
     heading = cells.iloc[0].tolist() if named else None
     frame = tidied(cells.iloc[int(named) :], heading, last=True).mask(lambda frame: frame == "")
     source = FrameSource(frame.set_axis(layout.column_names(heading or [], frame.shape[1]), axis=1))
-    marks = decimal_marks(set(frame.head(500).to_numpy().ravel()))
+    marks = decimal_marks(set(frame.head(FIRST_LINES).to_numpy().ravel()))
     source.has_header, source.decimal = named, marks.pop() if len(marks) == 1 else None
     return source

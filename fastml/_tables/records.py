@@ -103,10 +103,8 @@ class RecordReader:
     def everything(self, verbose: bool) -> Records:
         source, named = self._source, zip(self._names, self._columns, strict=True)
         chunks = source.chunks({name for name, column in named if name and column.kind == NUMBER})
-        values, sparse = (
-            Spool(np.float64, len(self._columns)),
-            SparseSpool(self._sparse_width, 2**62),
-        )
+        values = Spool(np.float64, len(self._columns))
+        sparse = SparseSpool(self._sparse_width, 2**62)
         with source.blamed():
             for chunk in with_progress(chunks, f"Reading {source.title}", verbose):
                 records = self.of(chunk)

@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastml._arrays import Array
+from fastml._arrays import Array, thinned
 from fastml._tables.columns import DATE, NUMBER, TEXT, Column, ColumnReader, Profile
 from fastml._tables.features import Encoder
 from fastml._tables.records import Records
 from fastml._tables.sources import Source
 
 _FILLED_SHARE = 0.5  # of what training fills, that the file to be predicted must fill too
-_LEAK_ROWS = 20_000
-_LEAK_CORRELATION = _LEAK_PURITY = 0.995
+_FEWEST_LEAK_ROWS, _LEAK_ROWS, _LEAK_CELLS = 200, 20_000, 2_000_000  # sampled, to bound the time
+_LEAK_CORRELATION = _LEAK_PURITY = 0.995  # honest columns hardly ever come this close
 _LEAK_DISTANCE, _CLOSE_CORRELATION = 0.2, 0.95  # for a column that is mostly near the target itself
+_FEWEST_TO_JUDGE, _ROWS_PER_VALUE = 10, 5  # with fewer, a column fits the target by chance
 
 
 @dataclass
@@ -80,7 +81,7 @@ def unfilled_in(
                 values = reader.floats(chunk.frame[name])
                 filled[place] += np.count_nonzero(~np.isnan(values))
                 known[place] += np.count_nonzero(values >= 0 if columns[place].kind == TEXT else 1)
-    usual = (~np.isnan(records.values[:: 1 + len(records) // _LEAK_ROWS])).mean(axis=0)
+    usual = (~np.isnan(thinned(records.values, _LEAK_ROWS))).mean(axis=0)
     return {
         columns[place].name: f"not filled in {other.title}"
         for place in readers
@@ -116,19 +117,19 @@ def warn_of_leaks(
     columns: Sequence[Column], records: Records, rows: Array, y: Array, classes: bool
 ) -> None:
     """`y` is the target of all records."""
-    rows = rows[:: 1 + len(rows) // min(_LEAK_ROWS, 200 + _LEAK_ROWS * 100 // (1 + len(columns)))]
+    rows = thinned(rows, min(_LEAK_ROWS, _FEWEST_LEAK_ROWS + _LEAK_CELLS // (1 + len(columns))))
     sample, y = records.values[rows], y[rows]
     for place, column in enumerate(columns):
         known = ~np.isnan(sample[:, place])
         x, own = sample[known, place], y[known]
-        if len(x) < max(10, len(y) / 2) or np.ptp(x) == 0 or np.ptp(own) == 0:
+        if len(x) < max(_FEWEST_TO_JUDGE, len(y) / 2) or np.ptp(x) == 0 or np.ptp(own) == 0:
             continue
         if classes:
             pairs = pd.DataFrame({"x": x, "y": own}).value_counts()
             best, usual = pairs.groupby("x").max(), pairs.groupby("y").sum().max()
-            leaks = len(best) <= len(x) / 5 and len(x) - best.sum() <= (1 - _LEAK_PURITY) * (
-                len(x) - usual
-            )
+            leaks = len(best) <= len(x) / _ROWS_PER_VALUE and len(x) - best.sum() <= (
+                1 - _LEAK_PURITY
+            ) * (len(x) - usual)
         else:
             close = np.mean(np.abs(x - own) <= _LEAK_DISTANCE * np.minimum(np.abs(own), own.std()))
             correlation = abs(np.corrcoef(x, own)[0, 1]) if column.kind == NUMBER else 0

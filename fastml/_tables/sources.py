@@ -19,7 +19,7 @@ from fastml._arrays import Matrix, row_blocks
 from fastml._io.files import reading
 from fastml._tables.layout import column_names
 
-CHUNK_CELLS = 1 << 20
+CHUNK_CELLS = 1 << 20  # some tens of megabytes, as text
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|合计|总计)\W*", re.I)
 
 

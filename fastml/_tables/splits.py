@@ -8,7 +8,7 @@ from sklearn.model_selection import GroupShuffleSplit, train_test_split
 
 from fastml._arrays import Array
 
-_FOLDS = 3
+_FOLDS = 3  # few, since each costs a fit for every setting
 _TIME_SHARE = 0.2  # of the rows so far, in each fold by time
 
 

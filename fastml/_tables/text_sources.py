@@ -22,9 +22,10 @@ from fastml._tables.sources import Chunk, Source, tidied
 from fastml._threads import Team
 
 LABEL = "label"
-_FIRST_LINES, _FIRST_CHARACTERS = 500, 1 << 20  # from which the layout is taken
+FIRST_LINES, _FIRST_CHARACTERS = 500, 1 << 20  # from which the layout is taken
 _MOST_DENSE = 1024  # features of a LIBSVM file that become columns
 _LIBSVM_LINE = re.compile(r"\s*[+-]?[\d.]+(e[+-]?\d+)?(\s+(\d+|qid):[^\s:]+)*\s*", re.I)
+_FEWEST_LINES, _LIBSVM_LINES = 5, 20  # however long they are; and to recognise LIBSVM text
 
 
 @contextmanager
@@ -52,9 +53,9 @@ def _done(text: Any, path: Path) -> float:
 def first_lines(path: Path, encoding: str) -> list[str]:
     lines, size = [], 0
     with _text(path, encoding) as text:
-        for line in islice(text, _FIRST_LINES):
+        for line in islice(text, FIRST_LINES):
             lines.append(line)
-            if (size := size + len(line)) > _FIRST_CHARACTERS and len(lines) > 5:
+            if (size := size + len(line)) > _FIRST_CHARACTERS and len(lines) > _FEWEST_LINES:
                 break
     if any("\0" in line for line in lines):
         raise ValueError("It is not plain text. If it is UTF-16, add --encoding utf-16.")
@@ -62,7 +63,9 @@ def first_lines(path: Path, encoding: str) -> list[str]:
 
 
 def looks_like_libsvm(lines: list[str]) -> bool:
-    data = [line for line in (line.partition("#")[0] for line in lines[:20]) if line.strip()]
+    data = [
+        line for line in (line.partition("#")[0] for line in lines[:_LIBSVM_LINES]) if line.strip()
+    ]
     return sum(":" in line and bool(_LIBSVM_LINE.fullmatch(line)) for line in data) > len(data) / 2
 
 

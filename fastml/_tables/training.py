@@ -5,13 +5,13 @@ import warnings
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone, is_classifier, is_outlier_detector
+from sklearn.base import clone
 
-import fastml
 from fastml._arrays import Array
 from fastml._spool import Spool
 from fastml._tables import selection
 from fastml._tables.cells import MISSING, as_number, category
+from fastml._tables.choice import choose_model
 from fastml._tables.columns import DATE, NUMBER, TEXT, Column, Profile, profiles
 from fastml._tables.features import Encoder
 from fastml._tables.fitted import Fitted
@@ -22,19 +22,9 @@ from fastml._tables.sources import Source
 from fastml._tables.splits import Splitter
 from fastml._tables.tuning import Tuner
 
-MODELS = (
-    "SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR", "Perceptron",
-    "GDRegressor", "SVCCV", "SVRCV",
-)  # fmt: skip
-_CALIBRATION_SHARE, _MOST_CALIBRATION_ROWS = 0.15, 5000
-_MOST_CLASSES = 1000
-
-
-def estimator_named(name: str) -> Any:
-    for known in MODELS:
-        if known.lower() == name.lower().replace("-", "").replace("_", ""):
-            return getattr(fastml, known)()
-    raise ValueError(f"There is no model {name!r}. Choose from {', '.join(MODELS).lower()}.")
+_CALIBRATION_SHARE, _MOST_CALIBRATION_ROWS = 0.15, 5000  # more rows would hardly sharpen the bounds
+_MOST_CLASSES = 1000  # half a million pairs
+_FEW_CLASSES = 20  # more must repeat, or the target is an identifier
 
 
 class Training:
@@ -86,7 +76,9 @@ class Training:
     def _read(self) -> None:
         options, source = self._options, self._source
         seen = profiles(source, source.names, self._markers)
-        self._target = self._choose_model(seen)
+        self._estimator, self._target, reason = choose_model(options, source, seen)
+        name, target = type(self._estimator).__name__, self._target and self._target.name
+        self.report |= {"model": name, "reason": reason, "target": target}
         chosen = selection.Selection.of(
             source, seen, self.report["target"], options.features, options.drop or (),
             options.categorical or (),
@@ -125,53 +117,6 @@ class Training:
                 self._columns, self._records, self._usable, self._y, self._target.kind == TEXT
             )
 
-    def _choose_model(self, seen: dict[str, Profile]) -> Column | None:
-        """Sets the estimator. Returns the target."""
-        options, source, model = self._options, self._source, self._options.model
-        estimator = estimator_named(model) if isinstance(model, str) else model and clone(model)
-        target, reason = None, "as asked"
-        if estimator is None or not is_outlier_detector(estimator):
-            if options.target is None and source.has_header and not source.lacking_means_zero:
-                raise ValueError(
-                    f"Name the column to predict, such as --target {source.names[-1]!r}. If the "
-                    "first row is data, add --no-header."
-                )
-            profile = seen[
-                source.names[-1] if options.target is None else source.require(options.target)
-            ]
-            kind, coded = (
-                profile.kind(),
-                profile.name in map(source.require, options.categorical or ()),
-            )
-            if estimator is None:
-                classes = (
-                    kind == TEXT or coded or (profile.holds_classes() and not options.log_target)
-                )
-                estimator = fastml.SVC() if classes else fastml.SVR()
-                reason = f"because the target {'has classes' if classes else 'is a quantity'}"
-            if not is_classifier(estimator) and kind != NUMBER:
-                raise ValueError(
-                    f"The target {profile.name!r} holds {kind}s, but {type(estimator).__name__} "
-                    "needs numbers."
-                )
-            target = profile.column(TEXT if is_classifier(estimator) else NUMBER)
-        elif options.target is not None:
-            raise ValueError(
-                "OneClassSVM takes no target. Leave a column of labels out with --drop."
-            )
-        if (options.log_target or options.interval) and not (target and target.kind == NUMBER):
-            raise ValueError("A log target and intervals are for regression only.")
-
-        name, known = type(estimator).__name__, estimator.get_params()
-        if unknown := sorted(set(options.params or ()) - set(known)):
-            raise ValueError(f"{name} ({reason}) has no parameter {unknown[0]!r}.")
-        limit = {"max_time": options.max_time} if options.max_time and not options.tune else {}
-        self._estimator = estimator.set_params(**{**limit, **(options.params or {})})
-        if getattr(estimator, "kernel", None) == "precomputed":
-            raise ValueError("A table holds features, not a precomputed kernel.")
-        self.report |= {"model": name, "reason": reason, "target": target and target.name}
-        return target
-
     def _take_target(self, y: Array) -> None:
         self._y, self._usable, target = y, np.flatnonzero(~np.isnan(y)), self._target
         self.report["rows"] = {"all": len(y), "without_target": len(y) - len(self._usable)}
@@ -185,7 +130,11 @@ class Training:
                 f"{np.nanmin(y):g}."
             )
         if target.kind == TEXT:
-            if not 2 <= len(target.levels) <= min(_MOST_CLASSES, max(20, len(self._usable) / 2)):
+            if (
+                not 2
+                <= len(target.levels)
+                <= min(_MOST_CLASSES, max(_FEW_CLASSES, len(self._usable) / 2))
+            ):
                 raise ValueError(
                     f"The target {target.name!r} has {len(target.levels):,} distinct value(s) in "
                     f"{len(self._usable):,} rows. Classes must be at least 2, at most "

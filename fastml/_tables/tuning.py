@@ -31,8 +31,9 @@ _STARTS = {"C": 3.0, "epsilon": 0.03, "nu": 0.2}
 _STEPS = {"C": (3, 7, 6), "gamma": (2, 7, 6), "epsilon": (3, 4, 2), "nu": (2, 4, 2)}
 _WORTH_A_STEP = 0.002  # of the error
 _CONTENDERS, _WITHIN = 2, 1.25  # starts that climb, if their error is within this factor
-_MOST_ROWS = 20_000
+_MOST_ROWS = 20_000  # sampled, since dozens of settings are fitted
 _STEPS_PER_ROW = 200  # of SMO; a setting that needs more is scored as it stands
+_LEAST_SECONDS = 0.01  # max_time must be positive
 
 
 class Tuner:
@@ -134,7 +135,7 @@ class Tuner:
         options, errors = {k: v for k, v in setting.items() if k != "log_target"}, []
         for encoder, X, y, X_test, y_test in self._folds:
             if self._deadline < math.inf:
-                options["max_time"] = max(self._deadline - time.monotonic(), 0.01)
+                options["max_time"] = max(self._deadline - time.monotonic(), _LEAST_SECONDS)
             try:
                 with warnings.catch_warnings(action="ignore"):  # the final fit gives its own
                     estimator = clone(self._template).set_params(**options)

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import fastml
 from fastml._cli import arguments
-from fastml._tables.training import MODELS
+from fastml._tables.choice import MODELS
 from tests.support import DEALS, JOBS, command, fails, run_python, succeeds, wave
 
 FIT = "fit", DEALS, "--target", "price", "--drop", "cost"

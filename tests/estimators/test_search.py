@@ -19,7 +19,8 @@ PROBLEMS = {
     "many small pairs": (*blobs(2200, 9), {"cv": 2}),
     "broken ties": (*blobs(600, 6), {"break_ties": True}),
     "scorer of many classes": (*blobs(600, 6), {"scoring": "f1_macro"}),
-    "large pairs": (*blobs(1800, 3), {"cv": 3}),
+    "mid-sized pairs": (*blobs(1800, 3), {"cv": 3}),
+    "large pairs": (*blobs(2850, 3), {"cv": 2}),
     "wide": (blobs(900, 3, features=300)[0] / 4, blobs(900, 3)[1], {"cv": 2}),
     "sparse": (*text_like(500, 400, 10), {"scoring": "roc_auc"}),
     "table": (pd.DataFrame(X2, columns=list("abcd")), np.array(["x", "y"])[Y2], {"kernel": "poly"}),
@@ -50,7 +51,7 @@ def test_classification_scores_are_those_of_grid_search(name):
 
 
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
-@pytest.mark.parametrize("rows", [150, 1500])
+@pytest.mark.parametrize("rows", [150, 1500, 1900])
 def test_regression_scores_are_those_of_grid_search(rows, form):
     X, y = wave(rows)
     searching = {"cv": TimeSeriesSplit(2), "scoring": "neg_mean_absolute_error"}

@@ -53,6 +53,14 @@ def test_distances_keep_their_digits_far_from_the_origin(kernel, form):
     )
 
 
+@pytest.mark.parametrize("offset", [0, 1, 3, 1e8])
+def test_wide_distances_keep_their_digits_by_either_formula(offset):
+    Y = np.random.default_rng(0).normal(size=(90, 70)) + offset
+    X = np.vstack([Y + 1e-7, 3 * Y, 1e9 * Y, 1e200 * Y[:1], np.full(70, 1e308)])
+    assert_allclose(gram(X, Y), exact_gram(X, Y, "rbf", 1 / 70), rtol=1e-12, atol=1e-300)
+    assert gram(X, Y).max() <= 1
+
+
 def test_exponential_and_tanh_over_their_whole_range():
     x = np.geomspace(1e-200, 700, 5000)[:, None]
     decay = gram(x, [[0.0]], "laplacian", gamma=1)

@@ -23,11 +23,13 @@ def astride_the_boundaries(model, X):
     return np.vstack([inside, outside])
 
 
-@pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
+@pytest.mark.parametrize(
+    ("kernel", "features", "gamma"), [("rbf", 4, 2), ("laplacian", 4, 2), ("rbf", 40, 0.03)]
+)
 @pytest.mark.parametrize(("classes", "offset"), [(2, 0), (2, 1e6), (5, 0), (5, -1e3)])
-def test_rounding_changes_no_class(kernel, classes, offset):
-    X, y = blobs(1500, classes)
-    model = SVC(kernel=kernel, gamma=2, C=3).fit(X := X + offset, y)
+def test_rounding_changes_no_class(kernel, features, gamma, classes, offset):
+    X, y = blobs(1500, classes, features)
+    model = SVC(kernel=kernel, gamma=gamma, C=3).fit(X := X + offset, y)
     rows = np.vstack([astride_the_boundaries(model, X), X, X + 0.3, X * 1e3, X * 1e40])
     assert worth_screening(rows, len(model.support_))
     screen = Screen.of(model._expansion)

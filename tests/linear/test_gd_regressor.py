@@ -14,6 +14,8 @@ from sklearn.preprocessing import StandardScaler
 
 from bench import reference
 from fastml import GDRegressor
+from fastml._linear import krylov
+from fastml._linear.design import Design
 from tests.support import real_data, wave
 
 UNFINISHED = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -54,6 +56,43 @@ def test_same_iterates_as_the_reference(rows, features, epochs, sparse, standard
     assert_allclose(model.cost_history_, costs, rtol=1e-9, atol=1e-18)
 
 
+@pytest.fixture
+def passes(monkeypatch):
+    made, original = [], Design.combine_residuals
+    monkeypatch.setattr(
+        Design, "combine_residuals", lambda *args: made.append(1) or original(*args)
+    )
+    return made
+
+
+@UNFINISHED
+@FORMS
+@pytest.mark.parametrize("vectors", [32, 512])
+@pytest.mark.parametrize("share", [0.02, 1, 1.99], ids=["gentle", "safe", "barely stable"])
+def test_wide_data_takes_the_same_steps_in_fewer_passes(share, vectors, form, passes, monkeypatch):
+    monkeypatch.setattr(krylov, "_MOST_VECTORS", vectors)
+    X, y = wave(300, 400)
+    X = X * np.geomspace(1, 1e-3, 400)
+    rate = share * 300 / np.linalg.norm(np.c_[X, np.ones(300)], 2) ** 2
+    w, b, costs = reference.gradient_descent(X, y, rate, 2000)
+    model = GDRegressor(learning_rate=rate, max_iter=2000, tol=None).fit(form(X), y)
+    assert_allclose(plane(model), np.r_[w, b], rtol=0, atol=1e-11 * np.abs(w).max())
+    assert_allclose(model.cost_history_, costs, rtol=1e-10)
+    assert len(passes) < (400 if vectors == 512 else 2100)
+
+
+def test_wide_data_keeps_tiny_costs_and_names_the_epoch_that_diverges():
+    X, y = wave(30, 900)
+    costs = reference.gradient_descent(X, y, 0.02, 40)[2]
+    assert costs[-1] < 1e-18 * costs[0]
+    model = GDRegressor(learning_rate=0.02, max_iter=40, tol=None).fit(X, y)
+    assert_allclose(model.cost_history_, costs, rtol=1e-4)
+    rises = np.diff(reference.gradient_descent(X, y, 0.053, 200)[2]) > 1e-7 * costs[0]
+    assert rises.argmax() > 0
+    with pytest.raises(ValueError, match=f"diverged in epoch {rises.argmax() + 1} "):
+        GDRegressor(learning_rate=0.053).fit(X, y)
+
+
 def test_tiny_costs_keep_their_digits():
     X, _ = wave(300)
     y = X @ [1, 2, 3, 4] + 1e4
@@ -78,7 +117,7 @@ def test_every_optimizer_reaches_least_squares(optimizer, batch_size, fit_interc
     X = (X + 1) * [1, 100, 1e-3, 1e4]
     options = {"optimizer": optimizer, "batch_size": batch_size, "fit_intercept": fit_intercept}
     model = GDRegressor(standardize=True, **options).fit(form(X), y)
-    expected = LinearRegression(fit_intercept=fit_intercept, tol=0).fit(X / X.std(axis=0), y)
+    expected = LinearRegression(fit_intercept=fit_intercept).fit(X / X.std(axis=0), y)
     assert_allclose(
         model.predict(X), expected.predict(X / X.std(axis=0)), atol=0.02 if batch_size else 2e-3
     )

@@ -118,3 +118,36 @@ def test_many_small_classes_meet_tol(C):
     X, y = blobs(300, 12, features=2)
     weights = np.random.default_rng(0).uniform(0.5, 2, 300)
     assert kkt_gap(SVC(kernel="linear", C=C).fit(X, y, weights), X, y, weights) <= 1e-3
+
+
+@pytest.mark.parametrize(
+    ("kernel", "C", "tol", "gap"),
+    [
+        ("rbf", 10, 1e-3, 3),
+        ("rbf", 3, 1e-9, 0.3),
+        ("laplacian", 1, 1e-3, 1),
+        ("sigmoid", 1, 1e-3, 2),
+    ],
+)
+def test_mid_sized_pairs_meet_tol_in_compiled_rounds(kernel, C, tol, gap, monkeypatch):
+    monkeypatch.setattr("fastml._solvers.classification.DualSolver", None)
+    X, y = blobs(2003, 5, features=7, gap=gap)
+    weights = np.random.default_rng(0).uniform(0.5, 2, len(y))
+    model = SVC(kernel=kernel, C=C, tol=tol, gamma=0.1, warm_start=True).fit(X, y, weights)
+    assert kkt_gap(model, X, y, weights) <= tol + ROUNDING
+    alone = SVC(kernel=kernel, C=C, tol=tol, gamma=0.1, n_jobs=1).fit(X, y, weights)
+    assert np.array_equal(alone.dual_coef_, model.dual_coef_)
+    assert kkt_gap(model.set_params(C=2 * C).fit(X, y, weights), X, y, weights) <= tol + ROUNDING
+
+
+def test_mid_sized_pairs_that_crawl_go_to_the_general_solver():
+    X, y = blobs(1500, 4, features=2, gap=0.5)
+    assert kkt_gap(SVC(C=1e6, gamma=0.1).fit(X, y), X, y) <= 1e-3 + 1e6 * ROUNDING
+
+
+@BOTH
+@pytest.mark.parametrize("gamma", [1e-5, 0.02, 0.06])
+def test_wide_rows_meet_tol_with_distances_from_products(Model, make, gamma):
+    X, y = make(1500, features=60)
+    X[:300], X[-1] = X[300:600] + 1e-4, 3 * X[-1]
+    assert kkt_gap(Model(gamma=gamma, C=30).fit(X, y), X, y) <= 1e-3
