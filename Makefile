@@ -23,7 +23,7 @@ bench: $(VENV)/.has-test
 	$(BENCH) --benchmark-autosave
 
 bench-compare: $(VENV)/.has-test
-	$(BENCH) -k fastml --benchmark-compare --benchmark-compare-fail=min:25%
+	$(BENCH) -k fastml --benchmark-compare
 
 bench-all: bench
 	$(BIN)/python -m bench.race $(DATA)

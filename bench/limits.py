@@ -44,9 +44,9 @@ def shares() -> list[dict[str, Any]]:
     bandwidth = tall[0].nbytes / seconds(lambda: tall[0] @ tall[0][0]) / 1e9
     (X, y), wide = curved(5000, 500), curved(4000, 10_000)
     model, others = fastml.SVR().fit(X, y), X.copy()
-    descent = fastml.GDRegressor(learning_rate=0.01, max_iter=50, tol=None)
+    # With momentum, each epoch is one pass; plain descent would skip most of them.
+    descent = fastml.GDRegressor(learning_rate=0.01, max_iter=50, tol=None, optimizer="momentum")
     perceptron = fastml.Perceptron(max_iter=10, tol=None)
-    # A distance is counted as a product, at two operations a feature, though it takes three.
     loops = {
         "Linear Gram matrix, 500 features": (
             partial(fastml.gram, X, others, "linear"), 2 * len(X) * X.size, arithmetic, "GFLOP/s",
@@ -54,7 +54,7 @@ def shares() -> list[dict[str, Any]]:
         "RBF prediction, 500 features": (
             partial(model.predict, X), 2 * len(model.support_) * X.size, arithmetic, "GFLOP/s",
         ),
-        "Batch descent, 10,000 features": (
+        "Descent with momentum, 10,000 features": (
             partial(descent.fit, *wide), 50 * wide[0].nbytes, bandwidth, "GB/s",
         ),
         "Shuffled perceptron, 50 features": (

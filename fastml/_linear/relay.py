@@ -12,6 +12,7 @@ from typing import TypeGuard
 import numpy as np
 
 from fastml._arrays import Array, aligned_empty, read_only, row_blocks
+from fastml._native import perceptron as loop
 
 _CHUNK_BYTES, _BUFFERS = 1 << 20, 6  # a chunk repays a Python call, and all stay in the last cache
 _FEWEST_CHUNKS = 120  # so that the buffers hold a twentieth of the rows at most
@@ -53,6 +54,5 @@ class Relay:
         with suppress(Empty):
             while (place := max(place + 1, self._reading + _LEAD)) < len(self._chunks):
                 buffers, chunk = self._free.get(timeout=_PATIENCE), self._chunks[place]
-                for source, buffer in zip((self._X, self._values), buffers, strict=True):
-                    source.take(chunk, 0, buffer[: len(chunk)], "clip")  # "raise" would copy twice
+                loop.fetch(self._X, chunk, self._values, *buffers)
                 self._ready[place] = buffers

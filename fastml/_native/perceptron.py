@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from fastml._native.jit import helper, inlined, native
 from fastml._native.memory import at, prefetch
 from fastml._native.rows import add_row, entries, feature_of, prefetch_row, steady_row_dot
+from fastml._native.tiles import copy
 
 # Places in `State.numbers`. The true weights are SCALE x plane, and their sum over all steps is
 # `total` + SCALE_SUM x plane. The norms are those after the last mistake, as in scikit-learn.
@@ -181,3 +182,15 @@ def train_with_l1(X: Any, order: Any, steps: Any, features: int, rule: Rule, sta
         numbers[INTERCEPT] += step * rule.fit_intercept
         numbers[INTERCEPT_SUM] += numbers[INTERCEPT]
         numbers[STEPS] = now + 1
+
+
+@native
+def fetch(X: Any, order: Any, steps: Any, rows_out: Any, steps_out: Any) -> None:
+    """Copy dense rows and their steps in this order, far sooner than NumPy's `take` would."""
+    width, last = X.shape[1], len(order) - 1
+    for place in range(len(order)):
+        row, soon = order[place], order[min(place + _AHEAD, last)]
+        prefetch_row(X, soon, soon)
+        prefetch(at(steps, 0), soon)
+        copy(at(X, row * width), at(rows_out, place * width), width)
+        steps_out[place] = steps[row]

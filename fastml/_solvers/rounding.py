@@ -34,8 +34,8 @@ class RoundingGuard:
         self._worst_case = False
 
     def record(self, moves: Array) -> None:
-        self._squared_moves += dot(moves, moves)
-        self._all_moves += math.sqrt(len(moves) * dot(moves, moves))
+        self._squared_moves += (squares := dot(moves, moves))
+        self._all_moves += math.sqrt(len(moves) * squares)
 
     def rescale(self, factor: float) -> None:
         """All variables have been multiplied by `factor`, and their errors with them."""
