@@ -1,7 +1,8 @@
 """Choosing kernel, C, gamma, epsilon and the log target by cross-validation.
 
 Every kernel is tried from one start, with and without the log. The best two then climb: one
-parameter at a time moves by a fixed factor for as long as that lowers the error.
+parameter at a time moves by a fixed factor for as long as that lowers the error. One that is
+still far behind after all have had a turn gives up, for its further steps are the dearest.
 """
 
 import math
@@ -114,6 +115,7 @@ class Tuner:
                     if not self._error(at(further)) < (1 - _WORTH_A_STEP) * self._error(at(place)):
                         break
                     place, moved = further, True
+            moved &= self._error(at(place)) <= _WITHIN * min(error for _, error in self.trials)
 
     def _error(self, setting: Setting) -> float:
         for known, error in self.trials:
