@@ -77,7 +77,9 @@ class Trials:
             kernel, layout, whole
         )
         at_once = team.size if kernel.thread_safe and not by_pairs else 1
-        self._settings = replace(whole, verbose=False, cache_bytes=self.room // at_once)
+        self._settings = replace(
+            whole, verbose=False, side_by_side=True, cache_bytes=self.room // at_once
+        )
         self._room_per_thread = self.room // team.size
         tasks = [
             Task(gamma, epsilon, value, folds)

@@ -1,7 +1,7 @@
 """A short cut for small problems: many to a compiled call, free of Python and its lock."""
 
 from functools import cache, lru_cache
-from threading import get_ident, local
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,9 @@ from fastml._arrays import Array, aligned_empty, round_up, row_blocks
 from fastml._kernels.matrix import KernelMatrix
 from fastml._native import batch, rounds, smo
 from fastml._native.batch import Family
+from fastml._native.rounds import SMO_STEPS
 from fastml._native.vectors import VECTOR_BYTES
-from fastml._solvers.dual import SMO_STEPS
+from fastml._solvers.compiled import room_for
 from fastml._solvers.layout import GAP, Layout
 from fastml._solvers.problem import Settings
 from fastml._threads import Team
@@ -19,6 +20,8 @@ from fastml._threads import Team
 _MOST_SHARED_ROWS = 2048  # of one matrix for all pairs; beyond, each pair computes its own
 _WHOLE_ROWS = 700  # of one problem; up to here its whole block costs less than Python's rounds
 _MOST_ROWS = 1800  # for compiled rounds; beyond, float32 and shrinking gain more
+# Sets are small, as each one's block is made anew. More rounds than these mean crawling.
+_POLICY = rounds.Policy(smallest_set=96, largest_set=512, rounds=200, shrink_below=0.0)
 _FLOAT32_TOL = 1e-4  # under it, rounding would mostly leave no room
 _NONE = np.empty(0)
 _NO_TABLE = np.empty((0, 0))
@@ -137,19 +140,7 @@ class _Rows:
     shared = False
 
     def __init__(self, kernel: KernelMatrix, longest: int) -> None:
-        self._points, self._longest, self._local = kernel.cheap_points(), longest, local()
+        self._room_of = cache(lambda thread: room_for(kernel, longest, _POLICY, store=True))
 
     def of(self, first: int, second: int) -> tuple[Any, ...]:
-        if not hasattr(self._local, "rows"):
-            assert self._points
-            (formula, X), width = self._points, VECTOR_BYTES // 8
-            size, largest = round_up(self._longest, width), min(self._longest, rounds.LARGEST_SET)
-            panels = (aligned_empty((size // width, X.shape[1], width), float) for _ in range(2))
-            block = aligned_empty((largest * -(-largest // width), width), float)
-            block.fill(0)
-            store = aligned_empty((size, size), float)
-            lists = np.empty((rounds.LISTS, size), np.int64)
-            self._local.rows = rounds.Rows(
-                formula, X, next(panels), next(panels), block, store, lists
-            )
-        return (self._local.rows,)
+        return (self._room_of(get_ident()),)

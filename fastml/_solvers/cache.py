@@ -11,7 +11,7 @@ from fastml._native.variables import Variables
 from fastml._threads import Team
 
 _PASSING_SLOTS = 256  # enough for a working set's newcomers
-_MOSTLY = 0.8  # of a set's uncached members; if so many move, the next set's rows are made at once
+_MOSTLY = 0.6  # of a set's uncached members; if so many move, the next set's rows are made at once
 _SHRINK_BELOW, _SHRINK_FULL_BELOW = 0.65, 0.85  # without a cache, and with a full one
 _AMPLE = 0.3  # of the free variables; fewer in the cache cannot make a working set alone
 _GATHER_CYCLES = 12  # a scattered read from the cache

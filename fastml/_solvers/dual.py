@@ -14,12 +14,13 @@ from fastml._arrays import Array, aligned_empty, dot
 from fastml._kernels.formulas import require_finite
 from fastml._kernels.matrix import KernelMatrix
 from fastml._memory import affordable
-from fastml._native import restart, selection, smo
-from fastml._native.rounds import ROUND_REDUCTION, SET_PER_FREE
+from fastml._native import restart, rounds, selection, smo
+from fastml._native.rounds import ROUND_REDUCTION, SET_PER_FREE, SMO_STEPS
 from fastml._native.variables import Variables
 from fastml._outcome import Outcome
 from fastml._solvers import sampling
 from fastml._solvers.cache import CachedKernelRows, KernelRows
+from fastml._solvers.compiled import compiled_rounds
 from fastml._solvers.interior import InteriorPoint
 from fastml._solvers.level import Audit, Level
 from fastml._solvers.newton import newton_steps
@@ -34,7 +35,6 @@ _SMALLEST_SET, _LARGEST_SET = 352, 2048  # smaller sets wait on Python, and larg
 ONE_BLOCK = 400  # variables; up to here the whole kernel block is cheaper than more rounds
 _FIRST_SHRINKING = 0.15  # of the gap; a warm start parks rows that will be needed again
 _NEARLY_THERE = 3  # times the target; so close, leaving early only adds a catching up
-SMO_STEPS = 50  # per member and round; more means that SMO is crawling
 _SMO_STEPS_BEFORE_NEWTON = 4  # per member; they settle most of the bounds cheaply
 _NEWTON_STEPS = 10  # per member; a variable seldom enters and leaves more than a few times
 _MEMBERS_PER_CRAWL = 100  # a Newton solve costs about one crawling round per this many members
@@ -44,6 +44,10 @@ _CHECKS_PER_PRECISION = 5  # failed ones; after that, rounding is what keeps the
 _ROWS_WORTH_THREADS = 500  # smaller problems spend their time in Python, where threads only queue
 # A linear kernel goes to feature space when SMO stalls, and with few features as soon as it crawls.
 _MOST_FEATURES, _FEW_FEATURES = 1024, 256
+_MOST_COMPILED, _COMPILED_ROUNDS = (
+    10_000,
+    12,
+)  # variables and rounds of a call that Ctrl-C waits for
 _FLOAT64_EPS = float(np.finfo(np.float64).eps)
 _FLOAT32_SPAN = 1e9  # of the targets; SMO squares their differences
 _SET_PER_ROOT = 3  # a set's block then costs about as much as a survey of all variables
@@ -264,6 +268,9 @@ class DualSolver:
                 # An inner level that is stuck near its optimum need not hold back the others.
                 if outcome is Outcome.STALLED and inner_gap > ROUND_REDUCTION * level.gap:
                     return outcome
+            elif self._may_compile(level):
+                if not self._compiled_rounds(level, target):
+                    return Outcome.STALLED
             else:
                 members = (
                     np.arange(size) if size == level.size else level.working_set(size, members)
@@ -294,6 +301,25 @@ class DualSolver:
         alpha[kept] = inner.variables.alpha
         level.survey()
         return outcome, inner.gap
+
+    def _may_compile(self, level: Level) -> bool:
+        """Solvers side by side would queue for Python's lock between their rounds."""
+        plain = not (self._crawl or level.fixed_mass or level.values.keeps_rows)
+        wanted = self._settings.side_by_side and ONE_BLOCK < level.size <= _MOST_COMPILED
+        return wanted and plain and self._kernel.cheap_points() is not None
+
+    def _compiled_rounds(self, level: Level, target: float) -> bool:
+        """Returns whether anything moved."""
+        policy = rounds.Policy(
+            self._set_size(level.size, 0), _largest_set(self._settings), _COMPILED_ROUNDS,
+            level.values.shrink_below * self._settings.shrinking,
+        )  # fmt: skip
+        steps, tally = compiled_rounds(level, policy, target, self._allowance(sys.maxsize))
+        self.steps += steps
+        self._guard.record_sums(tally[rounds.SQUARED_MOVES], tally[rounds.ALL_MOVES])
+        if tally[rounds.CRAWLED]:
+            self._crawl += _MEMBERS_PER_CRAWL / tally[rounds.CRAWLED]
+        return bool(tally[rounds.ALL_MOVES])
 
     def _round(self, level: Level, members: Array, target: float) -> bool:
         """Optimise one working set. Returns whether anything moved."""

@@ -30,6 +30,7 @@ class Settings:
     shrinking: bool
     cache_bytes: int
     verbose: bool
+    side_by_side: bool = False  # whether many such problems are solved, a thread for each
 
 
 @dataclass

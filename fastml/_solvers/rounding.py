@@ -34,8 +34,13 @@ class RoundingGuard:
         self._worst_case = False
 
     def record(self, moves: Array) -> None:
-        self._squared_moves += (squares := dot(moves, moves))
-        self._all_moves += math.sqrt(len(moves) * squares)
+        squares = dot(moves, moves)
+        self.record_sums(squares, math.sqrt(len(moves) * squares))
+
+    def record_sums(self, squares: float, sizes: float) -> None:
+        """Of some moves: the sum of their squares, and a bound on the sum of their sizes."""
+        self._squared_moves += squares
+        self._all_moves += sizes
 
     def rescale(self, factor: float) -> None:
         """All variables have been multiplied by `factor`, and their errors with them."""
