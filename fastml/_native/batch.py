@@ -39,6 +39,7 @@ class Family(NamedTuple):
     coefficients: Any
     figures: Any
     held_out: Any
+    chained: bool  # whether each fold starts from the last one's first solution instead
 
 
 class Space(NamedTuple):
@@ -148,7 +149,7 @@ def _state(family: Family, pair: int, fold: int, size: int, space: Space) -> Non
         low, high, linear = min(sign * bound, 0.0), max(sign * bound, 0.0), sign
         if len(family.targets):
             low, linear = -bound, family.targets[row]
-        space.vectors[_ALPHA, i] = family.coefficients[fold, 0, line, row]
+        space.vectors[_ALPHA, i] = family.coefficients[max(0, fold - family.chained), 0, line, row]
         space.vectors[_GRADIENT, i] = space.vectors[_LINEAR, i] = linear
         space.vectors[_LOW, i], space.vectors[_HIGH, i] = low, high
 

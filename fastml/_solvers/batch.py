@@ -63,6 +63,7 @@ def family_of(
         coefficients,
         figures,
         held_out,
+        chained=start is None,
     )
 
 

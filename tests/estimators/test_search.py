@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, TimeSeriesSplit
 
 from fastml import SVC, SVCCV, SVRCV, gram
-from tests.support import blobs, text_like, wave
+from tests.support import blobs, kkt_gap, text_like, wave
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best setting")
 CS, GAMMAS = [10, 0.1, 1], [0.02, 0.3]
@@ -99,3 +99,19 @@ def test_edge_warning_progress_and_time_limit(capsys):
         search = SVCCV(max_time=1e-9).fit(*blobs(1500))
     assert any("untried" in str(warning.message) for warning in caught)
     assert np.isfinite(search.best_score_)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "sigmoid"])
+@pytest.mark.parametrize("Search", [SVCCV, SVRCV])
+def test_every_model_of_a_large_fold_meets_tol(Search, kernel):
+    X, y = blobs(2600, features=3) if Search is SVCCV else wave(2600, 3)
+    train, options = np.arange(2400), {"epsilons": [0.1]} if Search is SVRCV else {}
+
+    def gap(model, *_):
+        return kkt_gap(model, X[train], y[train])
+
+    search = Search(
+        Cs=[0.1, 3, 3000], gammas=[0.3], kernel=kernel, cv=[(train, np.arange(2400, 2600))],
+        scoring=gap, **options,
+    ).fit(X, y)  # fmt: skip
+    assert search.cv_results_["mean_test_score"].max() <= 1e-3 + 1e-8
