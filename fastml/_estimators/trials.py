@@ -120,15 +120,16 @@ class Trials:
         costs = np.array([self.folds[number].costs for number in task.folds])
         for C in self._Cs[0], self._Cs[-1]:
             weighted_bounds(C, costs)
-        paths = Paths(
+        paths, tables = Paths(
             kernel, self.folds[task.folds[0]].layout, costs, self._Cs, self.targets,
             self._epsilons[task.epsilon], self._settings,
         ).solve(team)  # fmt: skip
         fit_time = (time.perf_counter() - started) / (len(task.folds) * len(self._Cs))
 
-        def score(fold: tuple[int, list[Fit]], share: Team) -> None:
-            (number, fits), started = fold, time.perf_counter()
-            scores = np.array(self._scores(task, self.folds[number], kernel, fits, share))
+        def score(place: int, share: Team) -> None:
+            number, fits, started = task.folds[place], paths[place], time.perf_counter()
+            sums = self._test_sums(self.folds[number], kernel, tables[place], share)
+            scores = np.array(self._scores(task, self.folds[number], kernel, fits, sums, share))
             with self._lock:
                 results = self._results[:, :, task.epsilon, task.gamma, number]
                 results[SCORE], results[FIT_TIME] = scores[self._places], fit_time
@@ -138,13 +139,12 @@ class Trials:
                 if self._reporter.due:
                     self._reporter.show(self._progress())
 
-        folds = list(zip(task.folds, paths, strict=True))
-        team.share_out(score, folds, len(folds) if kernel.thread_safe else 1)
+        team.share_out(score, range(len(paths)), len(paths) if kernel.thread_safe else 1)
 
     def _scores(
-        self, task: Task, fold: Fold, kernel: KernelMatrix, fits: list[Fit], team: Team
-    ) -> list[float]:
-        sums = self._test_sums(fold, kernel, np.array([fit.coefficients for fit in fits]), team)
+        self, task: Task, fold: Fold, kernel: KernelMatrix, fits: list[Fit], sums: Array | None,
+        team: Team,
+    ) -> list[float]:  # fmt: skip
         if sums is None or self.accuracy is None:
             return self._scores_of_models(task, fold, kernel, fits, sums, team)
         intercepts = np.array([fit.figures[:, INTERCEPT] for fit in fits], sums.dtype)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from fastml._arrays import Array, Matrix, round_up, row_blocks
+from fastml._arrays import Array, Matrix, round_up, row_blocks, scattered
 from fastml._kernels.matrix import KernelMatrix, RowWriter
 from fastml._kernels.points import (
     DensePoints,
@@ -49,10 +49,15 @@ class NamedKernel(KernelMatrix):
 
     def row_writer(self, columns: Array, team: Team) -> RowWriter:
         points = self._points
-        if self.indexes_columns:  # an index of many columns has long, cheap lists
+        if isinstance(points, SparsePoints):  # an index of many columns has long, cheap lists
             sweep = points.sweep_over(columns)
 
             def write_along(rows: Array, out: Array, slots: Array) -> None:
+                # Texts differ much in length, so each thread gets its share of the long ones.
+                order = np.argsort(points.lengths[rows])[
+                    np.argsort(scattered(np.arange(len(rows))))
+                ]
+                rows, slots = rows[order], slots[order]
                 team.over_rows(
                     lambda part: store_values(sweep, points, rows[part], out, slots[part]),
                     len(rows),

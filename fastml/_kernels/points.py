@@ -142,13 +142,12 @@ class SparsePoints(Points):
         self.formula, self.dtype, self.shape = formula, data.dtype, (len(indptr) - 1, width)
         data, indptr = read_only(data), read_only(indptr.astype(np.int64, copy=False))
         indices = read_only(indices.astype(np.int32, copy=False))
-        lengths = np.diff(indptr)
+        lengths = self.lengths = np.diff(indptr)
         norms, occupied = np.zeros(self.shape[0], data.dtype), lengths > 0
         with np.errstate(over="ignore"):
             terms = np.abs(data) if formula.measure == CITY_DISTANCE else np.square(data)
             norms[occupied] = np.add.reduceat(terms, indptr[:-1][occupied], dtype=np.float64)
         self.csr = sparse.Csr(data, indices, indptr, norms)
-        self._longest = int(lengths.max(initial=0))
         entries = len(data) / max(1, self.shape[0])
         self.row_bytes = entries * (data.itemsize + 4)
         self.cycles = (1.5 * entries + 24) * data.itemsize / 64
@@ -160,7 +159,8 @@ class SparsePoints(Points):
 
         def sweep(left: SparsePoints, rows: Array, *outputs: Array) -> None:
             height = min(sparse.TILE_ROWS, len(rows))
-            room = min(height * left._longest, len(left.csr.data))
+            tops = np.arange(0, len(rows), sparse.TILE_ROWS)
+            room = int(np.add.reduceat(left.lengths[rows], tops).max(initial=0))
             scratch = sparse.Scratch(
                 tile=aligned_empty((height, pitch), self.dtype),
                 places=np.empty((3, room), np.int64),

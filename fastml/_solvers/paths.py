@@ -66,8 +66,8 @@ class Paths:
     epsilon: float
     settings: Settings
 
-    def solve(self, team: Team) -> list[list[Fit]]:
-        """By fold, then by C."""
+    def solve(self, team: Team) -> tuple[list[list[Fit]], Array]:
+        """The fits by fold, then by C; and the one table that their coefficients lie in."""
         layout, settings = self.layout, self.settings
         offset = 0.0 if self.targets is None else median_target(self.targets)
         self._linear = np.empty(0) if self.targets is None else self.targets - offset
@@ -88,7 +88,7 @@ class Paths:
             for pair in np.flatnonzero(missed[fold]).tolist():
                 self._follow(pair, duplicates, fits[fold], team)
         family.figures[..., INTERCEPT] += offset
-        return fits
+        return fits, family.coefficients
 
     def _follow(self, pair: int, duplicates: Duplicates, fits: list[Fit], team: Team) -> None:
         rows = self.layout.rows_of(pair)
