@@ -73,19 +73,21 @@ class ActiveSet:
         So most of the set is the neighbours of a few of them. The rest keep the sum in balance.
         """
         excess = np.maximum(self.gains - self.middle, self.middle - self.losses)
-        candidates = np.flatnonzero(excess >= -_NEARLY_VIOLATING * self.gap)
-        worst = self._select_worst(int(size * _WORST_SHARE), candidates[:0])
+        worst = self._select_worst(int(size * _WORST_SHARE), np.empty(0, np.int64))
         chosen, room, rows = [worst], size - len(worst), self.kernel_rows.rows
+        least, closeness = -_NEARLY_VIOLATING * self.gap, np.empty(self.size)
         for _ in range(_MOST_CENTRES):
-            if room < _WORST_SHARE * size or not len(candidates):
+            centre = excess.argmax()
+            if room < _WORST_SHARE * size or excess[centre] < least:
                 break
-            centre, closeness = candidates[excess[candidates].argmax()], np.zeros(self.size)
+            closeness.fill(0)
             self.kernel_rows.add_uncached_product(rows[[centre]], np.ones(1), closeness)
-            near = np.flatnonzero(closeness[candidates] > _FAINTEST_NEIGHBOUR)
+            near = np.flatnonzero(closeness > _FAINTEST_NEIGHBOUR)
+            near = near[excess[near] >= least]
             if len(near) > room:
-                near = near[np.argpartition(-closeness[candidates[near]], room)[:room]]
-            chosen.append(candidates[near])
-            candidates, room = np.delete(candidates, near), room - len(near)
+                near = near[np.argpartition(-closeness[near], room)[:room]]
+            chosen.append(near)
+            excess[near], room = -np.inf, room - len(near)
         return np.unique(np.concatenate(chosen))
 
     def _select_worst(self, size: int, previous: Array) -> Array:

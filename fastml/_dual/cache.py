@@ -7,6 +7,7 @@ import numpy as np
 from fastml._algebra._loops import matrices
 from fastml._arrays import Array, row_blocks
 from fastml._dual._loops.variables import Variables
+from fastml._kernels.class_rows import ClassRows
 from fastml._kernels.operator import KernelOperator, Product, RowWriter
 from fastml._runtime.threads import ThreadPool
 
@@ -61,9 +62,11 @@ class CachedKernelRows(KernelRows):
     is_cache = True
 
     def __init__(
-        self, operator: KernelOperator, rows: Array, pool: ThreadPool, space: Array
-    ) -> None:
+        self, operator: KernelOperator, rows: Array, pool: ThreadPool, space: Array,
+        class_rows: ClassRows | None = None,
+    ) -> None:  # fmt: skip
         super().__init__(operator, rows, pool)
+        self._class_rows = class_rows
         slots = min(len(rows), len(space) // len(rows))
         self._values = space[: slots * len(rows)].reshape(slots, len(rows))
         # Rows that find no place pass through the last slots.
@@ -130,7 +133,7 @@ class CachedKernelRows(KernelRows):
         passing = passing[: len(missing) - len(slots)]
         slots, self._passing = np.append(slots, passing), self._passing + len(passing)
         if len(missing := missing[: len(slots)]):
-            self._write(self.rows[missing], self._values, slots)
+            self._write(self.rows[missing], self._values, slots, 0, self.pool)
             self._slot_of[missing], self._owners[slots] = slots, missing
 
     def _add_rows(self, slots: Array, weights: Array, sums: Array) -> None:
@@ -142,7 +145,8 @@ class CachedKernelRows(KernelRows):
 
     @cached_property
     def _write(self) -> RowWriter:
-        return self.operator.row_writer(self.rows, self.pool)
+        shared = self._class_rows and self._class_rows.row_writer(self.rows)
+        return shared or self.operator.row_writer(self.rows)
 
     def hand_over(self, kept: Array, successor: KernelRows) -> None:
         assert isinstance(successor, CachedKernelRows)

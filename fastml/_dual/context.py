@@ -5,15 +5,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from fastml._arrays import Array
 from fastml._dual.active_set import ActiveSet
 from fastml._dual.problem import Settings
+from fastml._kernels.class_rows import ClassRows
 from fastml._kernels.operator import KernelOperator
 from fastml._runtime.outcome import Outcome
 from fastml._runtime.threads import ThreadPool
 
 # Called before each round with the innermost active set and the steps so far. It may raise.
 Callback = Callable[[ActiveSet, int], None]
+
+# Symmetry is worth using in a part of a product that has this share of its values, and this cost.
+_MIRRORED_SHARE, _MIRRORED_CYCLES = 0.1, 6e7
 
 
 class Forecast(NamedTuple):
@@ -51,6 +57,8 @@ class Context:
     title: str = ""
     callbacks: list[Callback] = field(default_factory=list)
     listeners: list[Callable[[Forecast], None]] = field(default_factory=list)
+    # What the pairs of classes share, for this operator or its float32 copy.
+    class_rows: Callable[[KernelOperator], ClassRows] | None = None
 
     @property
     def pool(self) -> ThreadPool:
@@ -59,15 +67,23 @@ class Context:
     def add_product(
         self, operator: KernelOperator, rows: Array, columns: Array, weights: Array, sums: Array
     ) -> None:
-        """sums += K[rows, columns] @ weights"""
-        if not self.add_interpolated(operator, rows, columns, weights, sums):
-            operator.add_product(rows, columns, weights, sums, self.pool)
-            self.budget.kernel_values += len(rows) * len(columns)
-
-    def add_interpolated(
-        self, operator: KernelOperator, rows: Array, columns: Array, weights: Array, sums: Array
-    ) -> bool:
-        """The same, but only if interpolation makes most of it. Returns whether it did."""
-        cost = operator.add_interpolated_product(rows, columns, weights, sums, self.pool)
-        self.budget.kernel_values += cost
-        return cost > 0
+        """sums += K[rows, columns] @ weights, by interpolation or symmetry where they pay."""
+        pool, budget, values = self.pool, self.budget, len(rows) * len(columns)
+        if cost := operator.add_interpolated_product(rows, columns, weights, sums, pool):
+            budget.kernel_values += cost
+            return
+        budget.kernel_values += values
+        enough = max(_MIRRORED_SHARE * values, _MIRRORED_CYCLES / operator.cycles)
+        if min(len(rows), len(columns)) ** 2 > enough:
+            _, in_rows, in_columns = np.intersect1d(rows, columns, True, return_indices=True)
+            if len(in_rows) ** 2 > enough:
+                both, for_both = rows[in_rows], sums[in_rows]
+                others, for_others = np.delete(rows, in_rows), np.delete(sums, in_rows)
+                rest = np.delete(columns, in_columns), np.delete(weights, in_columns)
+                spared = operator.add_symmetric_product(both, weights[in_columns], for_both, pool)
+                operator.add_product(both, *rest, for_both, pool)
+                operator.add_product(others, columns, weights, for_others, pool)
+                sums[in_rows], sums[np.delete(np.arange(len(rows)), in_rows)] = for_both, for_others
+                budget.kernel_values -= spared
+                return
+        operator.add_product(rows, columns, weights, sums, pool)

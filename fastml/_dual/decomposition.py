@@ -27,7 +27,6 @@ _NEARLY_THERE = 3  # times the target; so close, leaving early only adds a catch
 _PATIENCE, _PASSES = 20, 4  # rounds, and passes over the free variables
 _ROWS_WORTH_THREADS = 500  # smaller problems spend their time in Python, where threads only queue
 _MOST_COMPILED, _COMPILED_ROUNDS = 10_000, 12  # variables and rounds, of a call that Ctrl-C awaits
-_FEWEST_MIRRORED, _MIRRORED_SHARE = 8192, 0.1  # of the rows; moves whose symmetry is worth using
 
 
 def solvers_at_once(operator: KernelOperator, rows: int, settings: Settings) -> int:
@@ -61,22 +60,9 @@ class Decomposition:
         moved = np.flatnonzero(alpha != now)
         moves, now[:] = (alpha - now)[moved], alpha
         self.kkt_check.record(moves)
-        unshrunk, context = self.unshrunk, self.context
-        rows, gradient = unshrunk.kernel_rows.rows, unshrunk.variables.gradient
-        if context.add_interpolated(self.operator, rows, rows[moved], -moves, gradient):
-            unshrunk.measure_violations()
-            return
-        context.budget.kernel_values += unshrunk.size * len(moved)
-        if len(moved) < max(_FEWEST_MIRRORED, _MIRRORED_SHARE * unshrunk.size):
-            unshrunk.update_gradient(moved, moves)
-            return
-        others = np.delete(np.arange(len(rows)), moved)
-        for_moved, for_others = gradient[moved], gradient[others]
-        spared = self.operator.add_symmetric_product(rows[moved], -moves, for_moved, context.pool)
-        self.operator.add_product(rows[others], rows[moved], -moves, for_others, context.pool)
-        gradient[moved], gradient[others] = for_moved, for_others
-        context.budget.kernel_values -= spared
-        unshrunk.measure_violations()
+        rows, gradient = self.unshrunk.kernel_rows.rows, self.unshrunk.variables.gradient
+        self.context.add_product(self.operator, rows, rows[moved], -moves, gradient)
+        self.unshrunk.measure_violations()
 
     def descend(self, target: float) -> Outcome:
         is_warm = not self.context.budget.steps and bool(self.unshrunk.variables.alpha.any())
@@ -109,7 +95,10 @@ class Decomposition:
 
     def _kernel_rows(self, rows: Array) -> KernelRows:
         if len(self._cache_space) >= len(rows) * set_size(len(rows), 0, self.context.settings):
-            return CachedKernelRows(self.operator, rows, self.context.pool, self._cache_space)
+            shared = self.context.class_rows(self.operator) if self.context.class_rows else None
+            return CachedKernelRows(
+                self.operator, rows, self.context.pool, self._cache_space, shared
+            )
         return KernelRows(self.operator, rows, self.context.pool)
 
 

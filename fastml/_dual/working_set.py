@@ -17,6 +17,7 @@ from fastml._kernels.functions import require_finite
 _SMALLEST_SET, LARGEST_SET = 352, 2048  # smaller sets wait on Python, and larger ones on memory
 ONE_BLOCK = 400  # variables; up to here the whole kernel block is cheaper than more rounds
 _SET_PER_ROOT = 3  # a set's block then costs about as much as a pass over all variables
+_CACHED_REDUCTION = 0.03  # of the gap; with cached rows, a further move costs less than a round
 _SMO_STEPS_BEFORE_NEWTON = 4  # per variable; they settle most of the bounds cheaply
 _NEWTON_STEPS = 10  # per variable; one seldom enters and leaves more than a few times
 _VARIABLES_PER_SLOW_ROUND = 100  # a Newton solve costs about one slow round for each so many
@@ -50,7 +51,8 @@ class WorkingSetSolver:
         """Returns the variables that moved and their moves, which the gradient has not seen."""
         size, budget, use_newton = len(working_set), self._budget, self.needs_newton
         is_last = size == active.size <= ONE_BLOCK
-        aim = target if is_last else max(target / 2, ROUND_REDUCTION * active.gap)
+        reduction = _CACHED_REDUCTION if active.kernel_rows.is_cache else ROUND_REDUCTION
+        aim = target if is_last else max(target / 2, reduction * active.gap)
         allowed = budget.allowance(size * (_SMO_STEPS_BEFORE_NEWTON if use_newton else SMO_STEPS))
         block = active.kernel_rows.block(working_set, active.variables)
         space = smo_space(block.shape[1], block.dtype)
@@ -90,4 +92,6 @@ class WorkingSetSolver:
 def smo_space(pitch: int, dtype: np.dtype[np.floating]) -> smo.Space:
     """For a working set whose block has rows of `pitch` values."""
     work = aligned_empty((smo.WORK_ROWS, pitch), dtype)
-    return smo.Space(work, np.empty(pitch, np.int64), np.empty((smo.MOVE_ROWS, pitch)))
+    return smo.Space(
+        work, np.empty(pitch, np.int64), aligned_empty((smo.MOVE_ROWS, pitch), np.float64)
+    )

@@ -15,6 +15,7 @@ from numba.core.codegen import get_host_cpu_features
 from numba.core.datamodel import DataModelManager
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from fastml._jit.decorators import inlined
 from fastml._jit.intrinsics import Builder, Context, Intrinsic, Signature, Typer, Values
 
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
@@ -249,6 +250,35 @@ def lane_numbers(_: Typer, like: types.Type) -> Intrinsic:
     return like(like), emit
 
 
+@intrinsic(prefer_literal=True)
+def transpose_square(
+    _: Typer, source: types.Type, target: types.Type, pitch: types.Type, size: types.Type
+) -> Intrinsic:
+    """Of a square whose rows are `size` bytes long, and `pitch` elements apart."""
+    vector = Vector(source.dtype, size.literal_value)
+
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> ir.Value:
+        count, half = vector.count, vector.count // 2
+
+        def address(start: ir.Value, row: int) -> ir.Value:
+            first = builder.gep(start, [builder.mul(args[2], args[2].type(row))])
+            return builder.bitcast(first, context.get_value_type(vector).as_pointer())
+
+        rows = [builder.load(address(args[0], row), align=1) for row in range(count)]
+        zips = [
+            ir.VectorType(_INT32, count)([first + k // 2 + k % 2 * count for k in range(count)])
+            for first in (0, half)
+        ]
+        for _ in range(half.bit_length()):  # each round rotates the bits of a value's place by one
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [builder.shuffle_vector(a, b, picks) for a, b in pairs for picks in zips]
+        for row, values in enumerate(rows):
+            builder.store(values, address(args[1], row), align=1)
+        return context.get_dummy_value()
+
+    return types.none(source, target, types.intp, size), emit
+
+
 def _reduction(combine: Callable[..., ir.Value]) -> Callable[[Vector], float]:
     @intrinsic
     def reduce(_: Typer, vector: types.Type) -> Intrinsic:
@@ -270,6 +300,12 @@ def _reduction(combine: Callable[..., ir.Value]) -> Callable[[Vector], float]:
 
 total = _reduction(ir.IRBuilder.fadd)
 largest = _reduction(larger)
+
+
+@inlined
+def place_of_largest(values: Vector, places: Vector) -> int:
+    """Of the lanes with the largest value, the largest place."""
+    return int(largest(if_greater(largest(values), values, -1.0, places)))
 
 
 ROW_LANES = 8  # float64 lanes in which data rows are read

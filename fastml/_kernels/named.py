@@ -3,20 +3,19 @@
 import copy
 import threading
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 import scipy.sparse as sp
 
-from fastml._algebra._loops import matrices
 from fastml._algebra.hashed_features import HASHED_FROM
 from fastml._arrays import Array, Matrix, as_dense, mixed_order, round_up, row_blocks
 from fastml._kernels._loops import linear
 from fastml._kernels._loops.sparse import TILE_ROWS
 from fastml._kernels._loops.transforms import Formula
-from fastml._kernels.boxes import FEWEST_ROWS, BoxedRows, Boxing
+from fastml._kernels.boxes import BoxedRows, Boxing
 from fastml._kernels.functions import Kernel
-from fastml._kernels.gram import kernel_matrix
+from fastml._kernels.gram import fill_symmetric, is_worth_mirroring, kernel_matrix
 from fastml._kernels.interpolation import Interpolation
 from fastml._kernels.operator import VALUES_AT_ONCE, KernelOperator, Product, RowWriter
 from fastml._kernels.points import (
@@ -27,6 +26,7 @@ from fastml._kernels.points import (
     as_points,
     padded,
     stored_in,
+    summed_both_ways,
     summed_into,
 )
 from fastml._kernels.shared import READING_CYCLES, SharedRows
@@ -43,7 +43,10 @@ _FEWEST_BOXED, _REPAY_BOXES = 1024, 512  # rows that make tight boxes, and colum
 _CYCLES_PER_BOXED_ROW = 2000  # to sort and pack it, on one thread
 _FEW_ROWS_PER_BYTE = 0.25  # of a sparse row; for more, an index of the columns repays itself
 _SPARSE_ROW_VALUES = 64  # reading a row's entries takes as long as so many kernel values
-_LONG_RUN = 4096  # columns; they often come by class, and sums of one sign cost float32 digits
+_LONG_RUN = 256  # columns; they often come by class, and sums of one sign cost float32 digits
+# A cache's columns are cut into stretches, so that threads need not all read the same ones.
+_STRETCH, _MOST_STRETCHES = 2048, 8
+_FEWEST_BANDS = 6  # of a symmetric product; each one's corner is computed whole
 _MOST_ROWS = 1 << 20  # of other rows at a time; each has a number, and a sparse one a norm
 
 
@@ -65,6 +68,9 @@ class NamedOperator(KernelOperator):
         return NamedOperator(kernel, points, points)
 
     def fill(self, rows: Array, columns: Array | None, out: Array, pool: ThreadPool) -> None:
+        if rows is columns and self._rows is self._columns and is_worth_mirroring(self._rows):
+            fill_symmetric(self._rows, rows, out, pool)
+            return
         sweep = self._columns.sweep_all if columns is None else self._columns.sweep_over(columns)
         pool.over_rows(
             lambda part: sweep(self._rows, rows[part], stored_in(out[part])),
@@ -93,7 +99,7 @@ class NamedOperator(KernelOperator):
         elif self.indexes_columns and 0 < len(rows) < min(few, len(columns) / 8):
             sums += self._product_with_rows_indexed(rows, columns, weights, pool)
         else:
-            step = round_up(1 + int(_PACKED_BYTES / (self._columns.row_bytes + 1024)), 256)
+            step = self._columns_at_once
             for first in range(0, len(columns), step):
                 sweep = self._columns.sweep_over(columns[first : first + step])
                 self._add_swept(sweep, rows, weights[first : first + step], sums, pool)
@@ -123,13 +129,41 @@ class NamedOperator(KernelOperator):
     def add_symmetric_product(
         self, rows: Array, weights: Array, sums: Array, pool: ThreadPool
     ) -> int:
-        if len(rows) < 2 * FEWEST_ROWS or not self._row_boxing.is_possible:
-            return super().add_symmetric_product(rows, weights, sums, pool)
         order, own = mixed_order(len(rows)), np.zeros(len(rows))  # see _LONG_RUN
-        boxed = BoxedRows(self._row_boxing, rows[order], pool)
-        boxed.add_symmetric_product(weights[order], own, pool)
+        rows, weights = rows[order], weights[order].astype(np.float64, copy=False)
+        if self._worth_boxing(rows):
+            BoxedRows(self._row_boxing, rows, pool).add_symmetric_product(weights, own, pool)
+        else:
+            step = min(self._columns_at_once, round_up(1 + len(rows) // _FEWEST_BANDS, 128))
+            for band in row_blocks(len(rows), 1, step):
+                self._add_band(
+                    rows[band.start :], step, weights[band.start :], own[band.start :], pool
+                )
         sums[order] += own
         return len(rows) ** 2 // 2
+
+    def _add_band(
+        self, rows: Array, width: int, weights: Array, sums: Array, pool: ThreadPool
+    ) -> None:
+        """The first columns of K[rows, rows], and the first rows as their mirror image."""
+        sweep, along = self._columns.sweep_over(rows[:width]), padded(weights[:width], self.dtype)
+        across = weights.copy()
+        across[:width] = 0  # the corner is its own mirror image
+
+        def work(first: int, stop: int, column_sums: Array) -> None:
+            output = summed_into(along, sums[first:stop])
+            sweep(
+                self._rows,
+                rows[first:stop],
+                summed_both_ways(output, across[first:stop], column_sums),
+            )
+
+        mirrored = pool.sum_over_rows(work, len(rows), len(along) * self.cycles, along.shape)
+        sums[:width] += mirrored[: len(sums)]
+
+    @property
+    def _columns_at_once(self) -> int:
+        return round_up(1 + int(_PACKED_BYTES / (self._columns.row_bytes + 1024)), 256)
 
     def interpolation(self, rows: Array, columns: int) -> Interpolation | None:
         if not self.skipped_value:
@@ -197,36 +231,23 @@ class NamedOperator(KernelOperator):
     def value_errors(self, rows: Array) -> Array:
         return self._roundings[rows] * np.finfo(self.dtype).eps
 
-    def row_writer(self, columns: Array, pool: ThreadPool) -> RowWriter:
-        points = self._columns
-        if isinstance(points, SparsePoints):  # an index of many columns has long, cheap lists
-            sweep = points.sweep_over(columns)
+    def row_writer(self, columns: Array) -> RowWriter:
+        count = 1 << int(np.log2(np.clip(len(columns) / _STRETCH, 1, _MOST_STRETCHES)))
+        firsts = [len(columns) * stretch // count for stretch in range(count + 1)]
+        sweep_of = cache(lambda k: self._columns.sweep_over(columns[firsts[k] : firsts[k + 1]]))
 
-            def write_along(rows: Array, out: Array, places: Array) -> None:
-                # Texts differ much in length, so each thread gets its share of the long ones.
-                order = np.argsort(points.lengths[rows])[mixed_order(len(rows))]
-                rows, places = rows[order], places[order]
-                pool.over_rows(
-                    lambda part: sweep(points, rows[part], stored_in(out, places[part])),
-                    len(rows),
-                    len(columns) * self.cycles,
-                    fewest=TILE_ROWS,
-                )
+        def write(rows: Array, out: Array, places: Array, first: int, pool: ThreadPool) -> None:
+            height, values, starts = len(rows), out.reshape(-1, 1), places * out.shape[1] + first
 
-            return write_along
+            def work(part: slice) -> None:  # of all rows in one stretch, then in the next
+                for k in range(part.start // height, -(-part.stop // height)):
+                    some = slice(max(0, part.start - k * height), part.stop - k * height)
+                    sweep_of(k)(self._rows, rows[some], stored_in(values, starts[some] + firsts[k]))
 
-        def write_across(rows: Array, out: Array, places: Array) -> None:
-            sweep = points.sweep_over(rows)  # packs the few, and reads the many where they lie
+            if height:
+                pool.over_rows(work, count * height, firsts[1] * self.cycles, TILE_ROWS)
 
-            def work(part: slice) -> None:
-                for band in row_blocks(part.stop - part.start, len(rows), _BAND_VALUES):
-                    values = self.empty_block(band.stop - band.start, len(rows))
-                    sweep(points, columns[part][band], stored_in(values))
-                    matrices.transpose_into(values, out, places, part.start + band.start)
-
-            pool.over_rows(work, len(columns), len(rows) * self.cycles)
-
-        return write_across
+        return write
 
     def in_float32(self) -> KernelOperator | None:
         with self._float32_lock:

@@ -13,8 +13,8 @@ from fastml._kernels._loops.transforms import Formula
 from fastml._kernels.interpolation import Interpolation
 from fastml._runtime.threads import ThreadPool
 
-# write(rows, out, places) sets out[places] = K[rows, columns].
-RowWriter = Callable[[Array, Array, Array], None]
+# write(rows, out, places, first, pool) puts K[rows, columns] into out[places], from column `first`.
+RowWriter = Callable[[Array, Array, Array, int, ThreadPool], None]
 # add(columns, weights, sums) adds K[rows, columns] @ weights to the sums.
 Product = Callable[[Array, Array, Array], None]
 
@@ -136,12 +136,13 @@ class KernelOperator(ABC):
             times.append(time.perf_counter() - started)
         return min(times) / (len(rows) * len(columns))
 
-    def row_writer(self, columns: Array, pool: ThreadPool) -> RowWriter:
+    def row_writer(self, columns: Array) -> RowWriter:
         """For a cache, which asks for a few rows at a time and always the same columns."""
 
-        def write(rows: Array, out: Array, places: Array) -> None:
+        def write(rows: Array, out: Array, places: Array, first: int, pool: ThreadPool) -> None:
             for part in row_blocks(len(rows), len(columns), VALUES_AT_ONCE):
-                out[places[part]] = self.block(rows[part], columns, pool)[:, : len(columns)]
+                values = self.block(rows[part], columns, pool)[:, : len(columns)]
+                out[places[part], first : first + len(columns)] = values
 
         return write
 

@@ -12,7 +12,7 @@ from fastml._algebra.hashed_features import without_unused_features
 from fastml._arrays import Array, Matrix, aligned_empty, read_only, round_up, row_blocks, thinned
 from fastml._jit.simd import VECTOR_BYTES
 from fastml._kernels._loops import dense, sparse
-from fastml._kernels._loops.tiles import Output
+from fastml._kernels._loops.tiles import MULTIPLY, MULTIPLY_BOTH_WAYS, STORE, STORE_TRIANGLE, Output
 from fastml._kernels._loops.transforms import MANHATTAN_DISTANCE, SQUARED_DISTANCE, Formula
 from fastml._kernels.functions import RowScales
 
@@ -23,25 +23,32 @@ _COMMON_SHARE = 0.07  # of the columns; a feature in more is cheaper dense than 
 _WIDE = 32  # features; with fewer, differences cost little more than products
 _USUAL_REACH, _LARGEST_REACH = 4.0, 64.0  # gamma x norm; products then lose two digits at most
 _SMALL_TABLE = 1 << 17  # entries; within the second cache, every feature may be dense
-# What fills the unused half of an `Output`, so that its type stays the same.
+# What fills the unused fields of an `Output`, so that its type stays the same.
 _UNUSED = {
-    np.dtype(dtype): (
-        np.empty((0, 0), dtype),
-        np.empty(0, np.int64),
-        np.empty(0, dtype),
-        np.empty(0),
+    np.dtype(dtype): Output(
+        STORE, np.empty((0, 0), dtype), np.empty(0, np.int64), np.empty(0, dtype),
+        *np.empty((3, 0)),
     )
     for dtype in (np.float32, np.float64)
-}
+}  # fmt: skip
 
 
 def stored_in(values: Array, places: Array | None = None) -> Output:
     places = np.arange(len(values)) if places is None else places
-    return Output(False, values, places, *_UNUSED[values.dtype][2:])
+    return Output(STORE, values, places, *_UNUSED[values.dtype][3:])
+
+
+def triangle_in(values: Array, rows: slice) -> Output:
+    return Output(STORE_TRIANGLE, *stored_in(values, np.arange(rows.start, rows.stop))[1:])
 
 
 def summed_into(padded_weights: Array, sums: Array) -> Output:
-    return Output(True, *_UNUSED[padded_weights.dtype][:2], padded_weights, sums)
+    unused = _UNUSED[padded_weights.dtype]
+    return Output(MULTIPLY, *unused[1:3], padded_weights, sums, *unused[5:])
+
+
+def summed_both_ways(along: Output, row_weights: Array, padded_column_sums: Array) -> Output:
+    return Output(MULTIPLY_BOTH_WAYS, *along[1:5], row_weights, padded_column_sums)
 
 
 def padded(weights: Array, dtype: DTypeLike) -> Array:
@@ -109,7 +116,9 @@ class DensePoints(Points):
     def sweep_over(self, columns: Array) -> Sweep:
         formula, by_products = self.formula, self.by_products
         norms = (
-            padded(self._squares[columns], self.dtype) if by_products else _UNUSED[self.dtype][2]
+            padded(self._squares[columns], self.dtype)
+            if by_products
+            else _UNUSED[self.dtype].weights
         )
         panels = dense.Panels(packed(self.compiled, columns), len(columns), by_products, norms)
 

@@ -1,7 +1,7 @@
 """Exact fits on this machine: one model, its calibration, or a search's folds and values of C."""
 
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from fastml._dual.machines import Classification, Machine, Rows
 from fastml._dual.one_block import solve_in_one_block
 from fastml._dual.problem import Settings
 from fastml._dual.progress import LongFitWarner, Progress
+from fastml._kernels.class_rows import ClassRows
 from fastml._kernels.model import KernelFit
 from fastml._kernels.operator import KernelOperator
 from fastml._kernels.training_set import TrainingSet
@@ -23,11 +24,13 @@ from fastml._multiclass.pairs import ClassPairs, solve_pairs
 from fastml._multiclass.small_problems import WHOLE_ROWS, SmallProblems, are_small
 from fastml._multiclass.solutions import Solutions
 from fastml._runtime.clock import now
+from fastml._runtime.memory import affordable
 from fastml._runtime.outcome import Outcome
 from fastml._runtime.threads import ThreadPool
 
 _FEWEST_TOGETHER = 6  # small problems; fewer do not repay the compilation
 _WORTH_ANOTHER_FIT = 1.5  # times the rows of a fit that had time for only some
+_CLASS_ROWS_PART = 4  # a quarter of the cache
 _LEAST_TIME = 0.25  # seconds for such a fit; cut short, it would be useless
 
 
@@ -156,22 +159,23 @@ class ExactSolver:
     def _solve_one_by_one(
         self, fold: int, pairs: Array, pool: ThreadPool, calibration: Calibration | None
     ) -> None:
-        if len(pairs):
-            lengths, labels = self._pairs.lengths, self._pairs.labels
-            pairs = pairs[np.argsort(-lengths[pairs], kind="stable")]
-            kinds = labels if self._pairs.has_classes else self._targets
-            duplicates = Duplicates(self._operator, kinds, self._costs[fold])
-            longest = int(lengths[pairs[0]])
-            at_once = (
-                solvers_at_once(self._operator, longest, self._settings) if pairs[1:].size else 1
-            )
-            solve_pairs(
-                partial(self._solve_pair, fold, duplicates, calibration), pairs, pool, at_once
-            )
+        if not len(pairs):
+            return
+        lengths, labels, operator = self._pairs.lengths, self._pairs.labels, self._operator
+        pairs, at_once = pairs[np.argsort(-lengths[pairs], kind="stable")], 1
+        kinds = labels if self._pairs.has_classes else self._targets
+        duplicates = Duplicates(operator, kinds, self._costs[fold])
+        shared = Context(operator, self._settings, Budget(self._settings.max_iter, pool))
+        if len(pairs) > 1:
+            if operator.worth_caching:
+                _share_class_rows(shared, np.where(duplicates.bounds > 0, labels, -1))
+            at_once = solvers_at_once(operator, int(lengths[pairs[0]]), shared.settings)
+        solve = partial(self._solve_pair, fold, duplicates, calibration, shared)
+        solve_pairs(solve, pairs, pool, at_once)
 
     def _solve_pair(
-        self, fold: int, duplicates: Duplicates, calibration: Calibration | None, pair: int,
-        pool: ThreadPool,
+        self, fold: int, duplicates: Duplicates, calibration: Calibration | None, shared: Context,
+        pair: int, pool: ThreadPool,
     ) -> bool:  # fmt: skip
         """Returns whether time ran out. Called again, it goes on from there.
 
@@ -189,7 +193,9 @@ class ExactSolver:
         )
         share, steps = 1.0, int(path[0].steps[pair]) if last_share == 1 else 0
         while True:
-            context, progress = self._context_for(pair, Budget(settings.max_iter, pool, steps))
+            context, progress = self._context_for(
+                pair, shared, Budget(settings.max_iter, pool, steps)
+            )
             try:
                 with pool.until(max(pool.deadline, now() + _LEAST_TIME * (share < 1))):
                     solver, solution = self._machine.solve(rows.thinned(share), context)
@@ -224,14 +230,23 @@ class ExactSolver:
                 path[0].set_outcome(pair, Outcome.MAX_TIME)
         return out_of_time
 
-    def _context_for(self, pair: int, budget: Budget) -> tuple[Context, Progress]:
+    def _context_for(self, pair: int, shared: Context, budget: Budget) -> tuple[Context, Progress]:
         progress = Progress(self._pairs.title(pair), self._settings.verbose, budget)
-        context = Context(self._operator, self._settings, budget, progress.title, [progress])
-        context.listeners.append(progress.expect)
+        context = replace(
+            shared, budget=budget, title=progress.title, callbacks=[progress],
+            listeners=[progress.expect],
+        )  # fmt: skip
         if budget.pool.deadline == np.inf:
             context.listeners.append(self._warn_if_long)
         budget.pool.between_tasks = progress.during_product if self._settings.verbose else None
         return context, progress
+
+
+def _share_class_rows(context: Context, labels: Array) -> None:
+    """They take a part of the cache."""
+    memory = affordable(context.settings.cache_bytes) // _CLASS_ROWS_PART
+    context.class_rows = cache(partial(ClassRows, labels=labels, memory=memory))
+    context.settings = replace(context.settings, cache_bytes=context.settings.cache_bytes - memory)
 
 
 def _median(values: Array) -> float:

@@ -25,7 +25,7 @@ from fastml._runtime.threads import ThreadPool
 
 _MOST_SHARED_ROWS = 2048  # of one matrix for all pairs; beyond, each pair computes its own
 WHOLE_ROWS = 700  # of one problem; up to here its whole block costs less than rounds
-_MOST_ROWS = 1800  # for compiled rounds; beyond, float32 and shrinking gain more
+_MOST_ROWS = 1800  # for compiled rounds, and for texts; beyond, float32 and shrinking gain more
 # Sets are small, as each one's block is made anew. More rounds than these mean slow progress.
 _POLICY = rounds.Policy(smallest_set=96, largest_set=512, rounds=200, shrink_below=0.0)
 _FLOAT32_TOL = 1e-4  # under it, rounding would mostly leave no room
@@ -36,17 +36,17 @@ _Sources = Callable[[int, int], tuple[Array, ...] | tuple[rounds.Workspace]]
 
 def are_small(operator: KernelOperator, pairs: ClassPairs, settings: Settings) -> bool:
     longest = int(pairs.lengths.max())
-    small = longest <= WHOLE_ROWS or _in_rounds(operator, longest, settings.cache_bytes)
+    # Most texts are support vectors, so their whole block is needed in any case.
+    is_text = operator.indexes_columns and operator.worth_caching
+    small = longest <= WHOLE_ROWS or (
+        longest <= _MOST_ROWS
+        and _bytes_for_a_thread(longest) <= settings.cache_bytes
+        and (is_text or operator.cheap_points() is not None)
+    )
     return small and not 0 <= settings.max_iter < SMO_STEPS * longest
 
 
-def _in_rounds(operator: KernelOperator, longest: int, cache_bytes: int) -> bool:
-    fits = WHOLE_ROWS < longest <= _MOST_ROWS and _bytes_for_rounds(longest) <= cache_bytes
-    return fits and operator.cheap_points() is not None
-
-
-def _bytes_for_rounds(longest: int) -> int:
-    """What one thread may take for all kernel rows, with as much again for its other scratch."""
+def _bytes_for_a_thread(longest: int) -> int:
     return 2 * 8 * longest**2
 
 
@@ -66,7 +66,7 @@ class SmallProblems:
             float(problem.epsilon), np.ascontiguousarray(scales),
         )  # fmt: skip
         self._longest, rows = int(pairs.lengths.max()), len(pairs.order)
-        self._in_rounds = _in_rounds(operator, self._longest, cache_bytes)
+        self._in_rounds = self._longest > WHOLE_ROWS and operator.cheap_points() is not None
         shareable = len(pairs) == 1 or (rows <= _MOST_SHARED_ROWS and 8 * rows**2 <= cache_bytes)
         self._shares_matrix = shareable and not self._in_rounds
 
@@ -106,8 +106,8 @@ class SmallProblems:
                     if not rough or (table.gaps[:, :, pair] <= tol).all():
                         break
 
-        if self._in_rounds:
-            threads = min(pool.size, self._cache_bytes // _bytes_for_rounds(self._longest))
+        if self._longest > WHOLE_ROWS:
+            threads = min(pool.size, self._cache_bytes // _bytes_for_a_thread(self._longest))
             pool.each(work, row_blocks(len(pairs), 1, 1), threads)
         elif self._shares_matrix or self._operator.thread_safe:
             pool.over_rows(work, len(pairs), 8 * per_pair * self._longest**2, fewest=1)
@@ -135,9 +135,14 @@ class SmallProblems:
             return lambda first, second: (matrix,) * 3
         rows = np.split(pairs.order, pairs.sizes.cumsum()[:-1])
 
+        # A pair's first class changes seldom, so it is packed or indexed once for many pairs.
+        writer_of = lru_cache(pool.size + 1)(lambda own: operator.row_writer(rows[own]))
+
         def between(first: int, second: int) -> Array:
-            return operator.block(rows[first], rows[second], ThreadPool(1))
+            out = np.empty((len(rows[second]), len(rows[first])))
+            writer_of(first)(rows[second], out, np.arange(len(out)), 0, ThreadPool(1))
+            return out
 
         kept = max(2, self._cache_bytes // (16 * int(pairs.sizes.max()) ** 2))  # in half the cache
-        within = lru_cache(kept)(lambda own: between(own, own))
+        within = lru_cache(kept)(lambda own: operator.block(rows[own], rows[own], ThreadPool(1)))
         return lambda first, second: (within(first), between(first, second), within(second))

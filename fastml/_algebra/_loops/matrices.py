@@ -1,23 +1,25 @@
 """Moving and combining kernel values that are already in memory."""
 
+from fastml._algebra._loops.vectors import copy
 from fastml._arrays import Array
 from fastml._jit.decorators import helper, native
-from fastml._jit.pointers import Pointer, at
-
-_BAND = 128  # rows turned together: writes are long, and the reads stay in the first cache
+from fastml._jit.pointers import CACHE_LINE, Pointer, at, lanes
+from fastml._jit.simd import transpose_square
 
 
 @native
-def transpose_into(block: Array, target: Array, target_rows: Array, first: int) -> None:
-    """target[target_rows[j], first + i] = block[i, j]"""
-    pitch = block.shape[1]
-    for top in range(0, block.shape[0], _BAND):
-        height = min(_BAND, block.shape[0] - top)
-        for j in range(len(target_rows)):
-            source = at(block, top * pitch + j)
-            values = at(target, target_rows[j] * target.shape[1] + first + top)
-            for i in range(height):
-                values[i] = source[i * pitch]
+def mirror(matrix: Array, first: int, stop: int) -> None:
+    """Copy the rows from `first` to `stop`, as far as the diagonal, into their columns."""
+    pitch, width, values = matrix.shape[1], lanes(matrix, CACHE_LINE), at(matrix, 0)
+    for left in range(0, stop, width):
+        for top in range(max(first, left), stop, width):
+            if left + width <= top <= stop - width:
+                source, target = at(values, top * pitch + left), at(values, left * pitch + top)
+                transpose_square(source, target, pitch, CACHE_LINE)
+                continue
+            for i in range(top, min(top + width, stop)):
+                for j in range(left, min(left + width, i)):
+                    values[j * pitch + i] = values[i * pitch + j]
 
 
 @native
@@ -27,6 +29,15 @@ def gather(matrix: Array, rows: Array, columns: Array, out: Array, out_rows: Arr
         source, values = at(matrix, rows[i] * matrix.shape[1]), at(out, out_rows[i] * out.shape[1])
         for j in range(len(columns)):
             values[j] = source[columns[j]]
+
+
+@native
+def copy_runs(
+    source: Array, starts: Array, target: Array, target_starts: Array, count: int
+) -> None:
+    """Copy runs of `count` values. Their starts count through all of a matrix."""
+    for run in range(len(starts)):
+        copy(at(source, starts[run]), at(target, target_starts[run]), count)
 
 
 @helper

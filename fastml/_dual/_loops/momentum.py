@@ -1,105 +1,127 @@
 """Extrapolating in the direction that SMO has lately been going.
 
 In a narrow valley, pair updates zigzag. Their net move points along it, and the change in the
-slopes is that move's product with the kernel, so a kernel_row search costs no kernel rows. As in
+slopes is that move's product with the kernel, so a line search costs no kernel rows. As in
 conjugate gradients, the move includes the search before it.
 """
 
-from fastml._arrays import Array
-from fastml._dual._loops.variables import SNAP, Variables, is_free
-from fastml._jit.decorators import helper
+from math import inf
+from typing import NamedTuple
+
+from fastml._dual._loops.variables import SNAP, is_free
+from fastml._jit.decorators import helper, inlined
 from fastml._jit.pointers import Pointer, at, lanes
-from fastml._jit.simd import VECTOR_BYTES, load, multiply_add, store
+from fastml._jit.simd import (
+    ROW_LANES,
+    VECTOR_BYTES,
+    filled,
+    if_greater,
+    lane_numbers,
+    larger,
+    largest,
+    load,
+    load_row,
+    multiply_add,
+    place_of_largest,
+    store,
+    total,
+    with_sign,
+)
 
-_SEARCHES = 3  # each after the last has met a bound
+_SEARCHES = 6  # each after the last has met a bound
 _LONGEST = 100.0  # times the move; its rounding errors are stretched with it
+_ROW_BYTES = 8 * ROW_LANES
+
+
+class Local(NamedTuple):
+    """A working set's vectors, each padded with zeros to `pitch`.
+
+    The variables and their bounds are float64. The rest have the precision of the block.
+    """
+
+    block: Pointer
+    pitch: int
+    alpha: Pointer
+    low: Pointer
+    high: Pointer
+    slopes: Pointer
+    diagonal: Pointer
+    offsets: Pointer  # for a rise and then a fall; with a fixed mass, both again for the other side
+    spare: Pointer
+
+
+@inlined
+def _pass_move_on(local: Local, k: int, direction: Pointer, slope_changes: Pointer) -> None:
+    """The free variable that is most like variable k takes over its move."""
+    own, width = at(local.block, k * local.pitch), lanes(slope_changes, VECTOR_BYTES)
+    best = filled(own, -inf, VECTOR_BYTES)
+    places = here = lane_numbers(best)
+    for m in range(0, local.pitch, width):
+        closeness = load(own, m, VECTOR_BYTES) - load(local.spare, m, VECTOR_BYTES)
+        places = if_greater(closeness, best, here, places)
+        best, here = larger(closeness, best), here + width
+    nearest = place_of_largest(best, places)
+    other, move = at(local.block, nearest * local.pitch), direction[k]
+    for m in range(0, local.pitch, width):
+        change = load(other, m, VECTOR_BYTES) - load(own, m, VECTOR_BYTES)
+        store(slope_changes, m, multiply_add(change, move, load(slope_changes, m, VECTOR_BYTES)))
+    direction[k] = 0.0
+    direction[nearest] += move
+
+
+@inlined
+def _step_length(local: Local, direction: Pointer, slope_changes: Pointer) -> float:
+    """The exact line search, which ends at a bound or at zero."""
+    gains = curvatures = nearness = filled(direction, 0.0, _ROW_BYTES)
+    for k in range(0, local.pitch, ROW_LANES):
+        move, a = load(direction, k, _ROW_BYTES), load(local.alpha, k, _ROW_BYTES)
+        slopes = load_row(local.slopes, k, None) + load_row(local.offsets, k, None)
+        gains = gains + if_greater(abs(move), 0.0, move * slopes, 0.0)
+        curvatures = multiply_add(move, load_row(slope_changes, k, None), curvatures)
+        bound = if_greater(a, 0.0, load(local.high, k, _ROW_BYTES), load(local.low, k, _ROW_BYTES))
+        nearness = larger(
+            move / (if_greater(with_sign(1.0, a) * move, 0.0, bound, 0.0) - a), nearness
+        )
+    gain, curvature, room = total(gains), total(curvatures), 1 / largest(nearness)
+    length = min(gain / curvature, _LONGEST) if gain > 0 and curvature > 0 else 0.0
+    return min(length, room)
 
 
 @helper
-def _add_difference(
-    sums: Pointer, factor: float, first: Pointer, second: Pointer, pitch: int
-) -> None:
-    for k in range(0, pitch, lanes(sums, VECTOR_BYTES)):
-        change = load(first, k, VECTOR_BYTES) - load(second, k, VECTOR_BYTES)
-        store(sums, k, multiply_add(change, factor, load(sums, k, VECTOR_BYTES)))
-
-
-@helper
-def extrapolate(
-    block: Pointer, pitch: int, variables: Variables, working_set: Array,
-    work: Pointer, direction: Pointer, slope_changes: Pointer, movers: Array,
-) -> int:  # fmt: skip
+def extrapolate(local: Local, direction: Pointer, slope_changes: Pointer, stopped: Pointer) -> int:
     """`direction` and `slope_changes` hold earlier variables and slopes, and are used up.
 
-    `work` is the slopes, the diagonal and the rise offsets. Returns how many `movers` it lists.
+    Lists the moving variables that are not free as `stopped`, and returns their number.
     """
-    alpha, _, low, high, _ = variables
-    size, slopes, diagonal, offsets = len(working_set), work, at(work, pitch), at(work, 2 * pitch)
-    count, stuck = 0, size  # those that can go on fill `movers` from the front, others from behind
-    for k in range(size):
-        v = working_set[k]
-        direction[k], free = alpha[v] - direction[k], is_free(alpha[v], low[v], high[v])
-        movers[count] = k
-        count += free & (direction[k] != 0)
-        if not free and direction[k] != 0:
-            stuck -= 1
-            movers[stuck] = k
-    for k in range(0, pitch, lanes(slopes, VECTOR_BYTES)):
-        store(
-            slope_changes, k, load(slope_changes, k, VECTOR_BYTES) - load(slopes, k, VECTOR_BYTES)
-        )
-
-    listed, first, last = count, stuck, size
-    for _ in range(_SEARCHES):
-        if count < 2 or last - first > count:
+    _, pitch, alpha, low, high, slopes, diagonal, _, distances = local
+    for k in range(pitch):
+        direction[k] = alpha[k] - direction[k]
+        slope_changes[k] -= slopes[k]
+    count = 0
+    for search in range(_SEARCHES + 1):
+        first, moving, excess, any_free = count, 0, 0.0, 0
+        for k in range(pitch):
+            free, moves = is_free(alpha[k], low[k], high[k]), direction[k] != 0
+            distances[k] = diagonal[k] / 2 if free & moves else inf
+            stopped[count] = k
+            count += moves > free
+            moving += moves & free
+            any_free = k if free & moves else any_free
+            excess += direction[k]
+        if search == _SEARCHES or moving < max(2, count - first) or (search and count == first):
             break
-        for place in range(first, last):  # the most similar free variable takes over the move
-            k, nearest = movers[place], movers[0]
-            kernel_row = at(block, k * pitch)
-            closeness = 2 * kernel_row[nearest] - diagonal[nearest]
-            for other in range(1, count):
-                m = movers[other]
-                if 2 * kernel_row[m] - diagonal[m] > closeness:
-                    closeness, nearest = 2 * kernel_row[m] - diagonal[m], m
-            _add_difference(
-                slope_changes, direction[k], at(block, nearest * pitch), kernel_row, pitch
-            )
-            direction[nearest] += direction[k]
-
-        gain = curvature = total = 0.0
-        for place in range(count):
-            k = movers[place]
-            gain += direction[k] * (slopes[k] + offsets[k])
-            curvature += direction[k] * slope_changes[k]
-            total += direction[k]
-        direction[movers[0]] -= total  # rounding must not change the sum
-        if not (gain > 0 and curvature > 0):
+        for place in range(first, count):
+            _pass_move_on(local, stopped[place], direction, slope_changes)
+        direction[any_free] -= excess  # rounding must not change the sum
+        length = _step_length(local, direction, slope_changes)
+        if not length > 0:
             break
-        length, blocker = min(gain / curvature, _LONGEST), -1
-        for place in range(count):
-            k = movers[place]
-            a, v = alpha[working_set[k]], working_set[k]
-            room = (
-                (high[v] - a if a > 0 else -a) if direction[k] > 0 else (a if a > 0 else a - low[v])
-            )
-            if length * abs(direction[k]) > room:
-                length, blocker = room / abs(direction[k]), place
-        for place in range(count):
-            k = movers[place]
-            a, v, move = alpha[working_set[k]], working_set[k], length * direction[k]
-            floor, ceiling = (0.0, high[v]) if a > 0 else (low[v], 0.0)
+        for k in range(pitch):
+            a, move = alpha[k], length * direction[k]
+            floor, ceiling = 0.0 if a > 0 else low[k], high[k] if a > 0 else 0.0
             reach = a + move * (1 + SNAP)
-            alpha[v] = ceiling if reach >= ceiling else floor if reach <= floor else a + move
+            alpha[k] = ceiling if reach >= ceiling else floor if reach <= floor else a + move
         for k in range(0, pitch, lanes(slopes, VECTOR_BYTES)):
             change = load(slope_changes, k, VECTOR_BYTES)
             store(slopes, k, multiply_add(change, -length, load(slopes, k, VECTOR_BYTES)))
-        if blocker < 0:
-            break
-        last = count
-        for place in range(count - 1, -1, -1):
-            k = movers[place]
-            if not is_free(alpha[working_set[k]], low[working_set[k]], high[working_set[k]]):
-                count -= 1
-                movers[place], movers[count] = movers[count], k
-        first = count
-    return listed
+    return count

@@ -16,11 +16,11 @@ from fastml._dual._loops.variables import Variables
 from fastml._jit.decorators import helper, native
 from fastml._jit.pointers import Pointer, at
 from fastml._kernels._loops.dense import Panels, pack, sweep
-from fastml._kernels._loops.tiles import Output
+from fastml._kernels._loops.tiles import MULTIPLY, STORE, Output
 from fastml._kernels._loops.transforms import Formula
 
-ROUND_REDUCTION = 0.1  # of the gap; going further is wasted while other variables are stale
-SET_PER_FREE = 1.5  # room for all free variables together, and for newcomers
+ROUND_REDUCTION = 0.2  # of the gap; going further is wasted while other variables are stale
+SET_PER_FREE = 1.25  # room for all free variables together, and for newcomers
 SMO_STEPS = 50  # per variable and round; a round that needs more is slow
 LISTS = 6
 _ROW, _IS_CACHED, _WORKING_SET, _PREVIOUS_SET, _WANTED, _PLACES = range(LISTS)
@@ -87,16 +87,14 @@ def _pack_wanted(workspace: Workspace, count: int) -> int:
 @helper
 def update_gradient(workspace: Workspace, moved: Array, moves: Pointer, gradient: Array) -> None:
     """gradient -= moves @ K[moved]"""
-    lists, count, weights = (
-        workspace.lists,
-        0,
-        workspace.block[0],
-    )  # a sweep reads on past the first vector
+    lists, count = workspace.lists, 0
+    weights = workspace.block[0]  # a sweep reads on past the first vector
     for place in range(len(moved)):
         v = moved[place]
         lists[_WANTED, count], lists[_PLACES, count] = lists[_ROW, v], v
         count, lists[_IS_CACHED, v] = count + 1 - lists[_IS_CACHED, v], workspace.caches_rows
-    output = Output(not workspace.caches_rows, workspace.cache, lists[_PLACES], weights, gradient)
+    use = STORE if workspace.caches_rows else MULTIPLY
+    output = Output(use, workspace.cache, lists[_PLACES], weights, gradient, gradient, gradient)
     if workspace.caches_rows:
         _sweep(workspace, lists[_WANTED][:count], workspace.panels, len(gradient), output)
         add_lines(at(workspace.cache, 0), workspace.cache.shape[1], moved, moves, -1.0, gradient)
@@ -107,7 +105,7 @@ def update_gradient(workspace: Workspace, moved: Array, moves: Pointer, gradient
 
 
 @helper
-def _make_block(workspace: Workspace, working_set: Array, unused_sums: Array) -> None:
+def _make_block(workspace: Workspace, working_set: Array, unused: Array) -> None:
     lists, count = workspace.lists, len(working_set)
     for k in range(count):
         lists[_PREVIOUS_SET, k], lists[_WANTED, k] = working_set[k], lists[_ROW, working_set[k]]
@@ -116,7 +114,9 @@ def _make_block(workspace: Workspace, working_set: Array, unused_sums: Array) ->
         lists[_PLACES, k] = k * panels
         for lane in range(workspace.block.shape[1]):
             workspace.block[(k + 1) * panels - 1, lane] = 0
-    output = Output(False, workspace.block, lists[_PLACES], workspace.block[0], unused_sums)
+    output = Output(
+        STORE, workspace.block, lists[_PLACES], workspace.block[0], unused, unused, unused
+    )
     _sweep(workspace, lists[_WANTED][:count], workspace.set_panels, count, output)
 
 

@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 from fastml._algebra._loops.vectors import copy
 from fastml._arrays import Array
-from fastml._dual._loops.momentum import extrapolate
+from fastml._dual._loops.momentum import Local, extrapolate
 from fastml._dual._loops.variables import SNAP, Variables, fall_offset, rise_offset
 from fastml._jit.decorators import inlined, native
 from fastml._jit.pointers import Pointer, at, lanes
 from fastml._jit.simd import (
     VECTOR_BYTES,
-    Vector,
     filled,
     if_greater,
     lane_numbers,
@@ -19,15 +18,16 @@ from fastml._jit.simd import (
     largest,
     load,
     multiply_add,
+    place_of_largest,
     rough_reciprocal,
     smaller,
     store,
 )
 
-WORK_ROWS = 8  # slopes, the diagonal, the rise and fall offsets of two sides, two earlier slopes
-MOVE_ROWS = 3  # the moves, and two earlier sets of variables
+WORK_ROWS = 9  # those of `Local`, and two earlier slopes
+MOVE_ROWS = 6  # those of `Local`, the slopes' bases, and two earlier sets of variables
 ROUNDING_32, ROUNDING_64 = 2.0**-23, 1e-15  # a block's values' error, as a share of the largest
-_WINDOW = 128  # steps between tries to extrapolate, each of which costs a few dozen
+_SHORTEST_WINDOW = 96  # steps between tries to extrapolate, each of which costs a few dozen
 
 
 class Space(NamedTuple):
@@ -36,12 +36,6 @@ class Space(NamedTuple):
     work: Array
     moved: Array
     moves: Array
-
-
-@inlined
-def _best_lane(scores: Vector, places: Vector) -> tuple[float, int]:
-    best = largest(scores)
-    return best, int(largest(if_greater(best, scores, -1.0, places)))
 
 
 @inlined
@@ -61,8 +55,7 @@ def _move_and_scan(
         gains = larger(gain, gains)
         losses = smaller(slope + load(offsets, pitch + k, VECTOR_BYTES), losses)
         here = here + width
-    top, i = _best_lane(gains, places)
-    return i, top, -largest(0.0 - losses)
+    return place_of_largest(gains, places), largest(gains), -largest(0.0 - losses)
 
 
 @inlined
@@ -81,34 +74,25 @@ def _best_partner(
     places = here = lane_numbers(scores)
     for k in range(0, pitch, width):
         loss = load(work, k, VECTOR_BYTES) + load(offsets, pitch + k, VECTOR_BYTES)
-        profit = larger(top - loss, 0.0)
+        profit = top - loss
         diagonals = load(work, pitch + k, VECTOR_BYTES) + own
         curvature = multiply_add(load(kernel_row, k, VECTOR_BYTES), -2.0, diagonals)
-        score = profit * profit * rough_reciprocal(larger(curvature, flattest))
+        score = profit * abs(profit) * rough_reciprocal(larger(curvature, flattest))
         places = if_greater(score, scores, here, places)
         scores = larger(score, scores)
         here = here + width
-    return _best_lane(scores, places)
+    return largest(scores), place_of_largest(scores, places)
 
 
 @inlined
-def _base(variables: Variables, v: int, centre: float) -> float:
-    """What the variable's slope is near at the optimum. Float32 keeps only the difference."""
-    return abs(variables.epsilon) * (1.0 if variables.gradient[v] > centre else -1.0)
-
-
-@inlined
-def _set_offsets(
-    offsets: Pointer, pitch: int, variables: Variables, v: int, centre: float, fixed_mass: bool
-) -> None:
+def _set_offsets(local: Local, k: int, base: float, epsilon: float, fixed_mass: bool) -> None:
     """With a fixed mass, a move is open only on the side whose sum it changes."""
-    a, epsilon, base = variables.alpha[v], variables.epsilon, _base(variables, v, centre)
-    rise = rise_offset(a, variables.high[v], epsilon) + base
-    fall = fall_offset(a, variables.low[v], epsilon) + base
-    offsets[0] = -inf if fixed_mass and a < 0 else rise
-    offsets[pitch] = inf if fixed_mass and a <= 0 else fall
-    if fixed_mass:
-        offsets[2 * pitch], offsets[3 * pitch] = rise if a < 0 else -inf, fall if a <= 0 else inf
+    a, offsets, pitch = local.alpha[k], at(local.offsets, k), local.pitch
+    rise = rise_offset(a, local.high[k], epsilon) + base
+    fall = fall_offset(a, local.low[k], epsilon) + base
+    offsets[0] = -inf if fixed_mass & (a < 0) else rise
+    offsets[pitch] = inf if fixed_mass & (a <= 0) else fall
+    offsets[2 * pitch], offsets[3 * pitch] = rise if a < 0 else -inf, fall if a <= 0 else inf
 
 
 @native
@@ -122,72 +106,69 @@ def optimise(
     are relative to `centre` in the block's precision; the caller updates the true gradient from
     `space`. Returns the steps, how many moved, and the gap.
     """
-    alpha, gradient, low, high, _ = variables
-    size, width = len(working_set), lanes(block, VECTOR_BYTES)
-    pitch, values = (size + width - 1) // width * width, at(block, 0)
-    slopes, moves = at(space.work, 0), at(space.moves, 0)
-    diagonal, sides, moved = at(slopes, pitch), at(slopes, 2 * pitch), space.moved
-    for k in range(size):
-        v = working_set[k]
-        slopes[k] = gradient[v] - centre - _base(variables, v, centre)
-        diagonal[k], moves[k] = values[k * pitch + k], alpha[v]
-        _set_offsets(at(sides, k), pitch, variables, v, centre, fixed_mass)
-    for k in range(size, pitch):
-        slopes[k], diagonal[k] = 0.0, 0.0
-        for row in range(4):
-            sides[row * pitch + k] = inf if row % 2 else -inf
+    size, width, epsilon = len(working_set), lanes(block, VECTOR_BYTES), variables.epsilon
+    pitch, values, moved = (size + width - 1) // width * width, at(block, 0), at(space.moved, 0)
+    slopes, alpha = at(space.work, 0), at(space.moves, 0)
+    diagonal, low, high = at(slopes, pitch), at(alpha, pitch), at(alpha, 2 * pitch)
+    sides, bases = at(slopes, 2 * pitch), at(alpha, 3 * pitch)
+    local = Local(values, pitch, alpha, low, high, slopes, diagonal, sides, at(slopes, 6 * pitch))
+    for k in range(pitch):
+        alpha[k] = low[k] = high[k] = bases[k] = slopes[k] = diagonal[k] = 0.0
+        if k < size:
+            v = at(working_set, 0)[k]
+            alpha[k], slope = at(variables.alpha, 0)[v], at(variables.gradient, 0)[v] - centre
+            low[k], high[k] = at(variables.low, 0)[v], at(variables.high, 0)[v]
+            # What the slope is near at the optimum. Float32 keeps only the difference.
+            bases[k] = abs(epsilon) if slope > 0 else -abs(epsilon)
+            slopes[k], diagonal[k] = slope - bases[k], values[k * pitch + k]
+        _set_offsets(local, k, bases[k], epsilon, fixed_mass)
     # Curvature below rounding error, or negative, counts as this share of the diagonal.
     rounding, tiny = (1e-7, 1e-25) if block.itemsize == 4 else (2e-16, 1e-250)
 
     steps, step, side, other_gap, other_rests = 0, 0.0, 0, -inf, not fixed_mass
-    row_i = row_j = at(block, 0)
+    row_i = row_j = values
     # Two windows ago, and one. Two sums to keep would leave few ways to extrapolate.
-    old, recent = at(moves, size), at(moves, 2 * size)
-    old_slopes, recent_slopes = at(slopes, 6 * pitch), at(slopes, 7 * pitch)
-    windows, free_steps = 0, 0
+    old, recent = at(alpha, 4 * pitch), at(alpha, 5 * pitch)
+    old_slopes, recent_slopes = at(slopes, 7 * pitch), at(slopes, 8 * pitch)
+    window, windows, free_steps = max(_SHORTEST_WINDOW, size // 4), 0, 0
     while True:
         offsets = at(sides, 2 * side * pitch)
         side ^= fixed_mass  # the sides take turns
         i, top, bottom = _move_and_scan(slopes, offsets, pitch, row_i, row_j, step)
-        if free_steps == _WINDOW and not fixed_mass and top - bottom > target:
-            if windows > 1:
-                count = extrapolate(
-                    values, pitch, variables, working_set, slopes, old, old_slopes, moved
-                )
-                for place in range(count):
-                    k = moved[place]
-                    _set_offsets(at(sides, k), pitch, variables, working_set[k], centre, fixed_mass)
-            for k in range(size):
-                old[k] = alpha[working_set[k]]
+        if free_steps == window and not fixed_mass and top - bottom > target:
+            for place in range(extrapolate(local, old, old_slopes, moved) if windows > 1 else 0):
+                _set_offsets(local, moved[place], bases[moved[place]], epsilon, fixed_mass)
+            copy(alpha, old, pitch)
             copy(slopes, old_slopes, pitch)
             old, recent, old_slopes, recent_slopes = recent, old, recent_slopes, old_slopes
             windows, free_steps, step = windows + 1, 0, 0.0
             continue
         score, j, flattest = 0.0, 0, 0.0
         if top - bottom > target and steps != max_steps:
-            row_i, flattest = at(block, i * pitch), rounding * abs(diagonal[i]) + tiny
+            row_i, flattest = at(values, i * pitch), rounding * abs(diagonal[i]) + tiny
             score, j = _best_partner(slopes, offsets, pitch, row_i, diagonal[i], top, flattest)
         if not score > 0:
             if other_rests:
                 break
             step, other_gap, other_rests = 0.0, top - bottom, True
             continue
-        row_j, u, v = at(block, j * pitch), working_set[i], working_set[j]
+        row_j = at(values, j * pitch)
         curvature = max(float(diagonal[i]) + diagonal[j] - 2.0 * row_i[j], flattest)
         # The slope jumps at zero, so a step ends there.
-        ceiling, floor = 0.0 if alpha[u] < 0 else high[u], 0.0 if alpha[v] > 0 else low[v]
-        room_up, room_down = ceiling - alpha[u], alpha[v] - floor
+        ceiling, floor = 0.0 if alpha[i] < 0 else high[i], 0.0 if alpha[j] > 0 else low[j]
+        room_up, room_down = ceiling - alpha[i], alpha[j] - floor
         step = min((top - (slopes[j] + offsets[pitch + j])) / curvature, min(room_up, room_down))
-        alpha[u] = ceiling if step >= room_up * (1 - SNAP) else alpha[u] + step
-        alpha[v] = floor if step >= room_down * (1 - SNAP) else alpha[v] - step
-        _set_offsets(at(sides, i), pitch, variables, u, centre, fixed_mass)
-        _set_offsets(at(sides, j), pitch, variables, v, centre, fixed_mass)
+        alpha[i] = ceiling if step >= room_up * (1 - SNAP) else alpha[i] + step
+        alpha[j] = floor if step >= room_down * (1 - SNAP) else alpha[j] - step
+        _set_offsets(local, i, bases[i], epsilon, fixed_mass)
+        _set_offsets(local, j, bases[j], epsilon, fixed_mass)
         free_steps += step < min(room_up, room_down)
         steps, other_rests = steps + 1, not fixed_mass
 
-    count = 0
+    count, stored = 0, at(variables.alpha, 0)
     for k in range(size):
-        move = alpha[working_set[k]] - moves[k]
-        at(moved, 0)[count], moves[count] = working_set[k], move
+        v = at(working_set, 0)[k]
+        move, stored[v] = alpha[k] - stored[v], alpha[k]
+        moved[count], alpha[count] = v, move
         count += move != 0
     return steps, count, max(top - bottom, other_gap)

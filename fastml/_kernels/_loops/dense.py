@@ -20,7 +20,7 @@ from fastml._jit.simd import (
     smaller,
     store,
 )
-from fastml._kernels._loops.tiles import Output, write_row
+from fastml._kernels._loops.tiles import Output, row_length, write_row
 from fastml._kernels._loops.transforms import (
     DOT,
     MANHATTAN_DISTANCE,
@@ -157,10 +157,12 @@ def sweep(
     group = width * min(group, _TILE_ROW_BYTES // VECTOR_BYTES)
     last, measure = len(rows) - 1, DOT if panels.by_products else formula.measure
     for first in range(0, panels.columns, group):
-        used = min(group, panels.columns - first)
-        pitch = (used + width - 1) // width * width
         for top in range(0, len(rows), STRIP):
             a, b, c, d, e, f = six_from(top, last)
+            used = min(group, row_length(output, f, panels.columns) - first)
+            if used <= 0:
+                continue
+            pitch = (used + width - 1) // width * width
             strip = strip_of(
                 at(points, 0), features, (rows[a], rows[b], rows[c], rows[d], rows[e], rows[f])
             )

@@ -13,7 +13,7 @@ from fastml._arrays import Array
 from fastml._jit.decorators import helper, inlined, native
 from fastml._jit.pointers import CACHE_LINE, Pointer, at, lanes, prefetch
 from fastml._jit.simd import Vector, filled, larger, load, multiply_add, smaller, store, with_sign
-from fastml._kernels._loops.tiles import Output, write_row
+from fastml._kernels._loops.tiles import Output, row_length, write_row
 from fastml._kernels._loops.transforms import DOT, MANHATTAN_DISTANCE, Formula, to_kernel_values
 
 PANEL_BYTES = 256  # eight AVX2 sums: as many as keep both multiply-add units busy
@@ -153,6 +153,15 @@ def _add_rare_overlaps(
                 prefetch(columns, ahead + offset)
                 prefetch(entries, ahead + offset)
         posting, end, own = cursors[k], ends[k], at(scratch.factors, room)[k]
+        # A list's columns differ, so four can be read before any is written.
+        while not manhattan and posting + 3 < end and columns[posting + 3] < stop:
+            places, terms = at(columns, posting), at(entries, posting)
+            a, b, c, d = places[0], places[1], places[2], places[3]
+            values[a], values[b], values[c], values[d] = (
+                values[a] + own * terms[0], values[b] + own * terms[1],
+                values[c] + own * terms[2], values[d] + own * terms[3],
+            )  # fmt: skip
+            posting += 4
         while posting < end and columns[posting] < stop:
             if not manhattan:
                 values[columns[posting]] += own * entries[posting]
@@ -169,10 +178,10 @@ def sweep(
 ) -> None:  # fmt: skip
     """Evaluate K[rows of `left`, indexed columns of `right`]."""
     width, pitch = lanes(scratch.tile, PANEL_BYTES), scratch.tile.shape[1]
-    count = len(index.columns)
     manhattan, panel_size = formula.measure == MANHATTAN_DISTANCE, index.table.shape[1] * width
     for top in range(0, len(rows), TILE_ROWS):
         height = min(TILE_ROWS, len(rows) - top)
+        count = row_length(output, top + height - 1, len(index.columns))
         share = -(-panel_size // height) if height >= _FEWEST_SHARING else 0
         _split_entries(left, at(rows, top), height, index, scratch)
         for first in range(0, count, pitch):

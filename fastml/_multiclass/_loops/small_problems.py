@@ -81,15 +81,15 @@ def _load_block(
     width = lanes(space.block, VECTOR_BYTES)
     pitch, top = (size + width - 1) // width * width, filled(space.block, 0.0, VECTOR_BYTES)
     first, second, count = shared * spans[0, 0], shared * spans[1, 0], spans[0, 1]
-    for i in range(size):
+    for i in range(size - 1, -1, -1):
         out = at(space.block, i * pitch)
         store(out, pitch - width, filled(out, 0.0, VECTOR_BYTES))
         if i < count:
             _convert(blocks[0], first + i, first, out, count)
-            _convert(blocks[1], first + i, second, at(out, count), size - count)
-        else:
-            for j in range(count):
+            for j in range(count, size):
                 out[j] = at(space.block, i)[j * pitch]
+        else:
+            _convert(blocks[1], second + i - count, first, out, count)
             _convert(blocks[2], second + i - count, second, at(out, count), size - count)
         for j in range(0, pitch, width):
             top = larger(abs(load(out, j, VECTOR_BYTES)), top)
@@ -170,7 +170,7 @@ def solve_each(
 ) -> None:  # fmt: skip
     """Solve pairs `first` to `last`. A pair's later scales are skipped once one misses `tol`.
 
-    `blocks` hold the kernel within the first class, from it to the second, and within the second.
+    `blocks` hold the kernel within the first class, from the second to it, and within the second.
     If `shared`, each is the one matrix of all of `order`. Instead they may be one
     `rounds.Workspace`, of a kernel that is at most 1.
     """
