@@ -9,13 +9,19 @@ from numba import config, njit, types
 from numba.extending import overload
 
 from fastml._jit.disk_cache import DiskCache, code_digest
+from fastml._jit.pipeline import Pipeline
 from fastml._runtime import forks  # noqa: F401
 
 Compiled = Callable[..., Any]
 
 # No reference counting: the loops allocate nothing, and threads would fight over the counters.
 # No fastmath: vectors are explicit, so NaN keeps its meaning and sums keep their order.
-_OPTIONS: dict[str, object] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, object] = {
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+    "pipeline_class": Pipeline,
+}
 # Each package of loops, and those whose functions it compiles in besides `_jit` and `_algebra`.
 _CALLS_INTO = {
     "_algebra": (),

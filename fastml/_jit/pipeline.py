@@ -1,0 +1,75 @@
+"""A shorter way through Numba's compiler, since a new install waits for it on its first fit.
+
+Numba optimises every function twice and makes machine code of it, and then does both again within
+each caller. Here only a loop that Python calls goes through LLVM, once, with its helpers linked in.
+This builds on Numba's private classes, which is why Numba's version has an upper bound.
+"""
+
+import gc
+from collections.abc import Callable
+from types import SimpleNamespace
+
+from llvmlite.binding import ModuleRef
+from numba.core import typed_passes, untyped_passes
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import CompilerBase, CompileResult, DefaultPassBuilder
+from numba.core.compiler_machinery import PassManager
+
+# They serve closures, `with`, `literal_unroll` and array expressions, none of which a loop uses.
+_NEEDLESS_PASSES = (
+    untyped_passes.WithLifting,
+    untyped_passes.InlineClosureLikes,
+    untyped_passes.MakeFunctionToJitFunction,
+    untyped_passes.InlineInlinables,
+    untyped_passes.FindLiterallyCalls,
+    untyped_passes.LiteralUnroll,
+    untyped_passes.LiteralPropagationSubPipelinePass,
+    typed_passes.InlineOverloads,
+    typed_passes.NopythonRewrites,
+)
+
+
+class _LoopLibrary(JITCodeLibrary):
+    def _optimize_functions(self, module: ModuleRef) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
+
+
+class _HelperLibrary(_LoopLibrary):
+    """It is only ever linked into its callers, so nothing in it has an address."""
+
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+
+class Pipeline(CompilerBase):
+    def define_pipelines(self) -> list[PassManager]:
+        state = self.state
+        kind = _HelperLibrary if state.flags.no_cpython_wrapper else _LoopLibrary
+        state.library = kind(state.targetctx.codegen(), state.func_id.func_qualname)
+        state.library.enable_object_caching()
+        pipeline = DefaultPassBuilder.define_nopython_pipeline(state)
+        pipeline.passes = [step for step in pipeline.passes if step[0] not in _NEEDLESS_PASSES]
+        return [pipeline]
+
+    def compile_extra(self, function: Callable[..., object]) -> CompileResult:
+        """The compiler makes millions of objects, which the collector would visit again and again."""
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_collecting:
+                gc.enable()
