@@ -1,10 +1,11 @@
 """The fast path for a single small problem: SMO on its whole kernel matrix, and nothing else.
 
-It compiles no loop that the general solver does not, so a first fit waits no longer for it.
+Unlike the path for many small problems, it adds next to nothing to a first fit's compilation.
 """
 
 import numpy as np
 
+from fastml._algebra._loops import matrices
 from fastml._dual._loops import selection, smo
 from fastml._dual._loops.rounds import SMO_STEPS
 from fastml._dual._loops.variables import Variables
@@ -34,8 +35,9 @@ def solve_in_one_block(
     if rough:
         exact.add_product(rows, rows[moved], -moves, gradient, pool)
     else:
-        gradient -= np.einsum("i,ij->j", moves, values := block[moved, :size])
-        error = smo.ROUNDING_64 * np.einsum("i,ij->j", abs(moves), abs(values)).max()
+        matrices.add_rows(block, moved, -moves, 0, gradient)
+        largest = 1.0 if exact.cheap_points() else abs(block[moved]).max(initial=0)
+        error = smo.ROUNDING_64 * largest * abs(moves).sum()
     top, bottom, _, _ = selection.measure_violations(variables, np.empty(size), np.empty(size))
     gap = top - bottom + error
     outcome = Outcome.CONVERGED if gap <= tol else Outcome.MAX_TIME

@@ -19,7 +19,7 @@ from fastml._multiclass.calibration import Calibration
 from fastml._multiclass.exact import ExactProblem, Statement
 from fastml._multiclass.pairs import ClassPairs, require_room_for_pairs
 from fastml._multiclass.probabilities import class_probabilities, pair_probabilities
-from fastml._multiclass.screening import Screen, worth_screening
+from fastml._multiclass.screening import screen_for
 from fastml._multiclass.targets import constant_label
 from fastml._multiclass.voting import votes
 from fastml._runtime.threads import ThreadPool
@@ -129,8 +129,7 @@ class KernelClassifier(Classifier, KernelMachine):
         return np.ascontiguousarray(votes(decisions, with_confidence=True))
 
     def _winners_of_rows(self, model: KernelModel, X: UserInput, pool: ThreadPool) -> Array:
-        many = worth_screening(X, model.coefficients.shape[1]) and not self._calibrates
-        if not many or self._is_multilabel or (screen := Screen.of(model)) is None:
+        if self._is_multilabel or self._calibrates or (screen := screen_for(model, X)) is None:
             return self._winners(model.decisions(X, pool))
         winners = self._winners(rough := screen.decisions(X, pool))
         if len(unsure := screen.unsure(rough, winners)):

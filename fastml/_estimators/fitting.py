@@ -1,9 +1,10 @@
 """What every estimator's fit and pickle have in common."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import ClassVar
 
 from sklearn.base import BaseEstimator
@@ -16,6 +17,14 @@ from fastml._validation.parameters import Rule, check_parameters
 
 _COLUMNS = "n_features_in_", "feature_names_in_"
 USUAL_CAUSES = "Unscaled data, a large C or a tiny tol make a fit hard; try StandardScaler."
+
+
+@cache
+def _defaults(kind: type["Estimator"]) -> dict[str, object]:
+    """Those that meet their rules, which a subclass's need not."""
+    parameters = inspect.signature(kind).parameters
+    known = {name: parameters[name].default for name in kind._rules.keys() & parameters}
+    return {name: value for name, value in known.items() if kind._rules[name].accepts(value)}
 
 
 class Estimator(BaseEstimator):
@@ -31,8 +40,12 @@ class Estimator(BaseEstimator):
     @contextmanager
     def _fitting(self, *, afresh: bool = True) -> Iterator[None]:
         """Check the parameters, and undo whatever a failed or interrupted fit has assigned."""
-        check_parameters(type(self).__name__, self._rules, vars(self))
-        before = dict(vars(self))
+        before, defaults = dict(vars(self)), _defaults(type(self))
+        # Checking them all would take a twentieth of a small fit.
+        given = {
+            n: rule for n, rule in self._rules.items() if before[n] is not defaults.get(n, rule)
+        }
+        check_parameters(type(self).__name__, given, before)
         try:
             for name in _COLUMNS:
                 if afresh and name in before:

@@ -2,27 +2,41 @@
 
 import math
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from fastml._arrays import Array, row_blocks
 from fastml._kernels.error_bound import ErrorBound
 from fastml._kernels.functions import is_named
-from fastml._kernels.model import KernelModel, pair_of
+from fastml._kernels.model import KernelModel
 from fastml._kernels.named import NamedOperator
 from fastml._kernels.operator import VALUES_AT_ONCE
+from fastml._multiclass._loops.votes import list_narrow_wins
 from fastml._runtime.threads import ThreadPool
 
 _FEWEST_ROWS, _FEWEST_VALUES = 1000, 1 << 22  # fewer do not repay making the float32 model
+_LARGE_MODEL = 2 << 20  # bytes
 _WIDEST_BOUND = 0.1  # of the margin; beyond, too many rows would be computed twice
 _UNDERFLOW = 1e-30  # what float32 may flush to zero
 _LANE_SUM_ERROR = 20  # roundings; each lane adds a short run before float64 takes over
 _ROUNDING = 2.0**-24
 
 
-def worth_screening(X: object, support_size: int) -> bool:
-    fewest = max(_FEWEST_ROWS, _FEWEST_VALUES / (1 + support_size))
-    return isinstance(X, np.ndarray) and len(X) >= fewest
+_screens: "WeakKeyDictionary[KernelModel, Screen | None]" = WeakKeyDictionary()
+
+
+def screen_for(model: KernelModel, X: object) -> "Screen | None":
+    """For many rows, or for a model so large that even one row waits on memory."""
+    vectors, coefficients = model.support_vectors, model.coefficients
+    if not (isinstance(X, np.ndarray) and isinstance(vectors, np.ndarray)):
+        return None
+    is_large = vectors.nbytes + coefficients.nbytes > _LARGE_MODEL
+    if not is_large and (len(X) < _FEWEST_ROWS or len(X) * len(vectors) < _FEWEST_VALUES):
+        return None
+    if model not in _screens:
+        _screens[model] = Screen.of(model)
+    return _screens[model]
 
 
 @dataclass(frozen=True)
@@ -62,19 +76,15 @@ class Screen:
         return cls(rough, centre, bounds + _UNDERFLOW)
 
     def decisions(self, X: Array, pool: ThreadPool) -> Array:
-        def of_block(rows: Array) -> Array:
-            with np.errstate(over="ignore"):  # an infinite distance gives the right value, zero
-                np.subtract(rows, self.centre, out=(moved := np.empty(rows.shape, np.float32)))
-            return self.rough.decisions(moved, pool)
-
-        blocks = [of_block(X[part]) for part in row_blocks(len(X), X.shape[1], VALUES_AT_ONCE)]
-        return np.concatenate(blocks) if len(blocks) > 1 else blocks[0]
+        if X.size > VALUES_AT_ONCE and len(X) > 1:
+            parts = row_blocks(len(X), X.shape[1], VALUES_AT_ONCE)
+            return np.concatenate([self.decisions(X[part], pool) for part in parts])
+        with np.errstate(over="ignore"):  # an infinite distance gives the right value, zero
+            np.subtract(X, self.centre, out=(moved := np.empty(X.shape, np.float32)))
+        return self.rough.decisions(moved, pool)
 
     def unsure(self, decisions: Array, winners: Array) -> Array:
         """The rows whose winner does not beat every other class by more than the bound."""
-        if (classes := len(self.rough.class_sizes)) == 2:
-            return np.flatnonzero(np.abs(decisions[:, 0]) <= self.error_bounds)
-        own, slot = np.ogrid[:classes, : classes - 1]
-        pairs = pair_of(own, slot, classes)[winners]
-        leads = np.take_along_axis(decisions, pairs, 1) * np.where(slot < own, -1, 1)[winners]
-        return np.flatnonzero((leads <= self.error_bounds[pairs]).any(axis=1))
+        rows = np.empty(len(winners), np.int64)
+        classes = len(self.rough.class_sizes)
+        return rows[: list_narrow_wins(decisions, winners, classes, self.error_bounds, rows)]

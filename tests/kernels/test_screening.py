@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from fastml import SVC
-from fastml._multiclass.screening import Screen, worth_screening
+from fastml._multiclass.screening import screen_for
 from fastml._runtime.threads import ThreadPool
 from tests.support import blobs
 
@@ -38,8 +38,7 @@ def test_rounding_changes_no_class(kernel, features, gamma, classes, offset):
     X, y = blobs(1500, classes, features)
     model = SVC(kernel=kernel, gamma=gamma, C=3).fit(X := X + offset, y)
     rows = np.vstack([astride_the_boundaries(model, X), X, X + 0.3, X * 1e3, X * 1e40])
-    assert worth_screening(rows, len(model.support_))
-    screen = Screen.of(model._model)
+    screen = screen_for(model._model, rows)
     rough, exact = (
         screen.decisions(rows, ThreadPool(1)),
         model._model.decisions(rows, ThreadPool(1)),

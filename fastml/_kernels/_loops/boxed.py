@@ -128,11 +128,14 @@ def _add_batch(
             for k in range(varying):
                 stage[row * varying + k] = source[features[k]]
         strip, starts = strip_of(stage, varying, six_from(0, height - 1)), at(constants, top)
-        for column in range(0, pitch, width):
-            panel, out = at(boxes.values, boxes.offsets[box] + column * varying), at(tile, column)
-            if height == 1:
-                measure_row(formula.measure, stage, panel, varying, out, starts[0])
-            elif formula.measure == SQUARED_DISTANCE:
+        panels = at(boxes.values, boxes.offsets[box])
+        if height == 1:
+            measure_row(
+                formula.measure, stage, panels, varying, tile, pitch, starts[0], varying * width
+            )
+        for column in range(0, pitch * (height > 1), width):
+            panel, out = at(panels, column * varying), at(tile, column)
+            if formula.measure == SQUARED_DISTANCE:
                 measure_strip(SQUARED_DISTANCE, strip, panel, varying, out, pitch, starts)
             else:
                 measure_strip(MANHATTAN_DISTANCE, strip, panel, varying, out, pitch, starts)

@@ -120,14 +120,28 @@ def measure_strip(
 
 @inlined
 def measure_row(
-    measure: int, row: Pointer, panel: Pointer, features: int, out: Pointer, start: float
-) -> None:
-    """A strip's first row, rounded alike. One row to predict should not pay for six."""
-    sums = filled(panel, start, VECTOR_BYTES)
-    for feature in range(features):
-        column = load(panel, feature * lanes(panel, VECTOR_BYTES), VECTOR_BYTES)
-        sums = accumulate(measure, sums, column, row[feature])
-    store(out, 0, sums)
+    measure: int, row: Pointer, panels: Pointer, features: int, out: Pointer, count: int,
+    start: float, pitch: int,
+) -> None:  # fmt: skip
+    """One row against `count` columns, in panels that are `pitch` apart. It rounds as a strip does.
+
+    One row to predict should not pay for six, so it takes four panels at a time instead.
+    """
+    width = lanes(panels, VECTOR_BYTES)
+    last = (count - 1) // width
+    for a in range(0, last + 1, 4):
+        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+        s0 = s1 = s2 = s3 = filled(panels, start, VECTOR_BYTES)
+        for feature in range(features):
+            columns, value = at(panels, feature * width), row[feature]
+            s0 = accumulate(measure, s0, load(columns, a * pitch, VECTOR_BYTES), value)
+            s1 = accumulate(measure, s1, load(columns, b * pitch, VECTOR_BYTES), value)
+            s2 = accumulate(measure, s2, load(columns, c * pitch, VECTOR_BYTES), value)
+            s3 = accumulate(measure, s3, load(columns, d * pitch, VECTOR_BYTES), value)
+        store(out, a * width, s0)
+        store(out, b * width, s1)
+        store(out, c * width, s2)
+        store(out, d * width, s3)
 
 
 @inlined
@@ -166,11 +180,12 @@ def sweep(
             strip = strip_of(
                 at(points, 0), features, (rows[a], rows[b], rows[c], rows[d], rows[e], rows[f])
             )
-            for column in range(0, used, width):
-                panel, out = at(panels.values, (first + column) * features), at(tile, column)
-                if top == last:
-                    measure_row(measure, strip[0], panel, features, out, 0.0)
-                elif measure == DOT:  # each constant measure compiles to its own loop
+            start = at(panels.values, first * features)
+            if top == last:
+                measure_row(measure, strip[0], start, features, tile, used, 0.0, features * width)
+            for column in range(0, used * (top < last), width):
+                panel, out = at(start, column * features), at(tile, column)
+                if measure == DOT:  # each constant measure compiles to its own loop
                     measure_strip(DOT, strip, panel, features, out, pitch, zeros)
                 elif measure == SQUARED_DISTANCE:
                     measure_strip(SQUARED_DISTANCE, strip, panel, features, out, pitch, zeros)

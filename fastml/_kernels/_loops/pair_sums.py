@@ -19,7 +19,7 @@ _TILE_BYTES = STRIP * VECTOR_BYTES
 
 
 @inlined
-def _pair_of(own: int, slot: int, classes: int) -> int:
+def pair_of(own: int, slot: int, classes: int) -> int:
     i, j = min(own, slot), max(own, slot + 1)
     return i * (2 * classes - i - 1) // 2 + j - i - 1
 
@@ -39,14 +39,16 @@ def add_decisions(
         start, count = class_starts[own], class_starts[own + 1] - class_starts[own]
         for top in range(0, last + 1, STRIP):
             strip = strip_of(at(values, start), pitch, six_from(top, last))
-            for first in range(0, classes - 1, width):
+            step = width * (4 if top == last else 1)
+            for first in range(0, classes - 1, step):
                 panel = at(coefficients, first * coefficients.shape[1] + start * width)
+                slots, apart = min(step, classes - 1 - first), coefficients.shape[1] * width
                 if top == last:
-                    measure_row(DOT, strip[0], panel, count, tile, 0.0)
+                    measure_row(DOT, strip[0], panel, count, tile, slots, 0.0, apart)
                 else:
                     measure_strip(DOT, strip, panel, count, tile, width, zeros)
-                for slot in range(first, min(first + width, classes - 1)):
-                    pair = _pair_of(own, slot, classes)
+                for slot in range(first, first + slots):
+                    pair = pair_of(own, slot, classes)
                     for row in range(min(STRIP, last + 1 - top)):
                         decisions[top + row, pair] += tile[row * width + slot - first]
 
@@ -79,7 +81,7 @@ def add_class_terms(
             out = at(sums, (panel * models + model) * sums.shape[2] * width)
             for slot in range(slots):
                 total = filled(values, 0.0, SUM_BYTES)
-                pair = _pair_of(own, slot, slots + 1)
+                pair = pair_of(own, slot, slots + 1)
                 for term in range(starts[model * slots + slot], starts[model * slots + slot + 1]):
                     total = multiply_add(
                         load(columns, listed[term], SUM_BYTES), weights[term], total

@@ -2,6 +2,7 @@
 
 from fastml._arrays import Array
 from fastml._jit.decorators import native
+from fastml._kernels._loops.pair_sums import pair_of
 
 _ROWS_AT_ONCE = 128  # their decisions stay in the cache, whichever axis is contiguous
 
@@ -29,3 +30,23 @@ def count_votes(decisions: Array, with_confidence: bool, scores: Array) -> None:
                     pair += 1
                 for row in range(0 if counts_votes else len(first)):
                     first[row] /= 3 * (abs(first[row]) + 1)
+
+
+@native
+def list_narrow_wins(
+    decisions: Array, winners: Array, classes: int, bounds: Array, rows: Array
+) -> int:
+    """List the rows whose winner leads some class by no more than that pair's bound.
+
+    `decisions` is rows x pairs. Returns how many rows it lists.
+    """
+    count, sign = 0, -1 if classes == 2 else 1  # for two classes, a model's sign is turned round
+    for row in range(len(winners)):
+        own, is_narrow = winners[row], False
+        for slot in range(classes - 1):
+            pair = pair_of(own, slot, classes)
+            lead = decisions[row, pair] * (-sign if slot < own else sign)
+            is_narrow |= lead <= bounds[pair]
+        rows[count] = row
+        count += is_narrow
+    return count
