@@ -18,15 +18,20 @@ import fastml
 from bench import datasets
 from bench.measure import save, seconds
 from bench.race import JOBS
-from fastml._kernels._loops import boxed, dense, sparse
+from fastml._kernels._loops import boxed, dense, sparse, tiles
+
+
+def _values(rows: Any, columns: int, out: tiles.Output) -> int:
+    return int((out.places + 1).sum()) if out.use == tiles.STORE_TRIANGLE else len(rows) * columns
+
 
 # Each loop that makes kernel values, and from its arguments their number and any dense points.
 _LOOPS: dict[tuple[Any, str], Callable[..., tuple[int, Any]]] = {
     (dense, "sweep"): lambda _, points, norms, rows, panels, out: (
-        len(rows) * panels.columns, points,
+        _values(rows, panels.columns, out), points,
     ),
-    (sparse, "sweep"): lambda _, left, rows, right, index, *rest: (
-        len(rows) * len(index.columns), None,
+    (sparse, "sweep"): lambda _, left, rows, right, index, scratch, out: (
+        _values(rows, len(index.columns), out), None,
     ),
     (boxed, "add_products"): lambda _, reach, boxes, first, stop, own, loose, others: (
         len(loose.rows) * int(boxes.starts[stop] - boxes.starts[first]), loose.points,

@@ -20,7 +20,7 @@ USUAL_CAUSES = "Unscaled data, a large C or a tiny tol make a fit hard; try Stan
 
 
 @cache
-def _defaults(kind: type["Estimator"]) -> dict[str, object]:
+def _defaults(kind: "type[Estimator]") -> dict[str, object]:
     """Those that meet their rules, which a subclass's need not."""
     parameters = inspect.signature(kind).parameters
     known = {name: parameters[name].default for name in kind._rules.keys() & parameters}
@@ -40,7 +40,7 @@ class Estimator(BaseEstimator):
     @contextmanager
     def _fitting(self, *, afresh: bool = True) -> Iterator[None]:
         """Check the parameters, and undo whatever a failed or interrupted fit has assigned."""
-        before, defaults = dict(vars(self)), _defaults(type(self))
+        before, defaults = dict(vars(self)), _defaults(type(self))  # type: ignore[arg-type]
         # Checking them all would take a twentieth of a small fit.
         given = {
             n: rule for n, rule in self._rules.items() if before[n] is not defaults.get(n, rule)

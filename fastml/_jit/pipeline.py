@@ -65,7 +65,7 @@ class Pipeline(CompilerBase):
         return [pipeline]
 
     def compile_extra(self, function: Callable[..., object]) -> CompileResult:
-        """The compiler makes millions of objects, which the collector would visit again and again."""
+        """The compiler makes millions of objects, which the collector would visit many times."""
         was_collecting = gc.isenabled()
         gc.disable()
         try:
