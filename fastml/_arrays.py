@@ -8,12 +8,14 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 Array = NDArray[Any]
 Matrix: TypeAlias = Array | sp.csr_array
 MatrixT = TypeVar("MatrixT", Array, sp.csr_array)
-UserInput = Any  # whatever a user has passed, before it is validated
+# Rows as users pass them. A callable kernel takes a list of any objects.
+MatrixLike: TypeAlias = ArrayLike | sp.sparray | sp.spmatrix | Sequence[object]
+UserInput = Any  # the same or any other argument, in code that asks what it is
 _Count = TypeVar("_Count", int, Array)
 
 _CACHE_LINE = 64

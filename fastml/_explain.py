@@ -9,7 +9,7 @@ from sklearn import preprocessing
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-from fastml._arrays import Array, UserInput, as_dense
+from fastml._arrays import Array, MatrixLike, UserInput, as_dense
 from fastml._estimators.functions import function_of, innermost, require_explainable, shapley_values
 from fastml._kernels.model import KernelModel
 from fastml._runtime.threads import ThreadPool
@@ -93,7 +93,7 @@ def _last_step(model: BaseEstimator) -> BaseEstimator:
     return _last_step(inner[-1]) if isinstance(inner := innermost(model), Pipeline) else inner
 
 
-def _values(model: BaseEstimator, X: UserInput, background: UserInput) -> tuple[Array, Array]:
+def _values(model: BaseEstimator, X: MatrixLike, background: MatrixLike) -> tuple[Array, Array]:
     if isinstance(model := innermost(model), Pipeline):
         for _, step in model.steps[:-1]:
             if isinstance(step, _COLUMN_BY_COLUMN):

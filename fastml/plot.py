@@ -11,8 +11,9 @@ import numpy as np
 import scipy.sparse as sp
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from numpy.typing import ArrayLike
 
-from fastml._arrays import Array, UserInput
+from fastml._arrays import Array, MatrixLike, UserInput
 from fastml._fonts import as_text
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ _MOST_CLASSES = 30  # more cannot be told apart
 _MOST_WRITTEN = 150  # cells of a heat map that get their numbers
 
 
-def data(X: UserInput, y: UserInput, *, ax: Axes | None = None) -> Axes:
+def data(X: MatrixLike, y: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """One feature against the target, or two features coloured by it.
 
     Parameters
@@ -59,7 +60,7 @@ def data(X: UserInput, y: UserInput, *, ax: Axes | None = None) -> Axes:
     return _scatter(_axes(ax), X, y, np.unique(y))
 
 
-def _scatter(ax: Axes, X: UserInput, y: UserInput, classes: Array) -> Axes:
+def _scatter(ax: Axes, X: MatrixLike, y: ArrayLike, classes: Array) -> Axes:
     points, target, names = _points(X, (1, 2)), np.asarray(y).ravel(), _names(X)
     if points.shape[1] == 1:
         ax.scatter(points[:, 0], target, **_dots(len(target)))
@@ -126,7 +127,7 @@ def cost(model: "BaseEstimator", *, ax: Axes | None = None, label: str | None = 
     return _labelled(ax, "epoch", "cost")
 
 
-def curve(model: "BaseEstimator", X: UserInput, y: UserInput, *, ax: Axes | None = None) -> Axes:
+def curve(model: "BaseEstimator", X: MatrixLike, y: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """A regressor of one feature over its data; for an SVR, with its tube and support vectors.
 
     Parameters
@@ -167,7 +168,7 @@ def curve(model: "BaseEstimator", X: UserInput, y: UserInput, *, ax: Axes | None
 
 
 def boundary(
-    model: "BaseEstimator", X: UserInput, y: UserInput = None, *, ax: Axes | None = None
+    model: "BaseEstimator", X: MatrixLike, y: ArrayLike | None = None, *, ax: Axes | None = None
 ) -> Axes:
     """The regions of a model of two features; for a binary SVM, margins and support vectors too.
 
@@ -220,7 +221,7 @@ def boundary(
 
 
 def decision_function(
-    model: "BaseEstimator", X: UserInput, y: UserInput = None, *, ax: Axes | None = None
+    model: "BaseEstimator", X: MatrixLike, y: ArrayLike | None = None, *, ax: Axes | None = None
 ) -> Axes:
     """The value of a binary or one-class model of two features, over the range of X.
 
@@ -269,7 +270,7 @@ def decision_function(
 
 
 def predicted_vs_actual(
-    actual: UserInput, predicted: UserInput, *, ax: Axes | None = None, name: str | None = None
+    actual: ArrayLike, predicted: ArrayLike, *, ax: Axes | None = None, name: str | None = None
 ) -> Axes:
     """Each row against the line of perfect predictions.
 
@@ -309,7 +310,7 @@ def predicted_vs_actual(
 
 
 def relative_error(
-    actual: UserInput, predicted: UserInput, *, ax: Axes | None = None, band: float = 0.05
+    actual: ArrayLike, predicted: ArrayLike, *, ax: Axes | None = None, band: float = 0.05
 ) -> Axes:
     """A histogram of (predicted - actual) / abs(actual). The end bars also hold all beyond them.
 
@@ -474,7 +475,7 @@ def _points(X: UserInput, widths: tuple[int, ...]) -> Array:
     return points
 
 
-def _paired(actual: UserInput, predicted: UserInput) -> tuple[Array, Array]:
+def _paired(actual: ArrayLike, predicted: ArrayLike) -> tuple[Array, Array]:
     actual, predicted = np.asarray(actual, float).ravel(), np.asarray(predicted, float).ravel()
     if len(actual) != len(predicted) or not len(actual):
         raise ValueError(f"There are {len(actual)} actual values and {len(predicted)} predicted.")
@@ -490,7 +491,7 @@ def _like(X: UserInput, rows: Array) -> "Array | pd.DataFrame":
     return type(X)(rows, columns=X.columns) if hasattr(X, "columns") else rows
 
 
-def _mesh(X: UserInput) -> tuple[Array, Array, "Array | pd.DataFrame"]:
+def _mesh(X: MatrixLike) -> tuple[Array, Array, "Array | pd.DataFrame"]:
     points = _points(X, (2,))
     room = 0.1 * np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1)
     across, up = np.meshgrid(

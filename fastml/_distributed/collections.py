@@ -9,9 +9,10 @@ import dask
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from fastml._arrays import Array, UserInput, is_dask, is_uniform
+from fastml._arrays import Array, MatrixLike, UserInput, is_dask, is_uniform
 from fastml._distributed.examples import Partitions, as_part
 from fastml._distributed.graphs import blocks_in_one_graph, persisted_blocks
 from fastml._distributed.pinning import Shards
@@ -78,7 +79,7 @@ def _count_rows(block: UserInput) -> int:
     return int(block.shape[0])
 
 
-def _shard(read: Callable[..., Part], X: UserInput, y: UserInput, weights: UserInput) -> Shard:
+def _shard(read: Callable[..., Part], X: MatrixLike, y: ArrayLike, weights: ArrayLike) -> Shard:
     if weights is not None and not np.any(weights):
         return Shard()
     part = read(X, y, weights)
@@ -94,9 +95,9 @@ def _has_rows(shard: Shard) -> bool:
 
 
 def partitions(
-    X: UserInput,
-    y: UserInput,
-    sample_weight: UserInput,
+    X: MatrixLike,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None,
     read: Callable[..., Part],
     pool: ThreadPool,
 ) -> tuple[Partitions, int]:
@@ -118,7 +119,7 @@ def partitions(
     return Partitions(parts, pool), int(ends[-1])
 
 
-def computed_together(*vectors: UserInput) -> list[UserInput]:
+def computed_together(*vectors: MatrixLike) -> list[UserInput]:
     """Each Dask collection among them as an array, with their rows still paired."""
     (computed,) = dask.compute(blocks_in_one_graph(*vectors))
     return [

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastml._arrays import Array, Matrix, UserInput, mixed_order, row_blocks
+from fastml._arrays import Array, Matrix, MatrixLike, mixed_order, row_blocks
 from fastml._distributed.examples import Partitions
 from fastml._distributed.held_rows import HeldRows
 from fastml._distributed.partition_products import PartitionProducts, PointForm
@@ -82,7 +82,7 @@ class PartitionedOperator(KernelOperator):
             answers = self._products.ask(PartitionProducts.product, *question)
             sums += np.concatenate(answers)[answer_places]
 
-    def with_rows(self, X: UserInput) -> Iterator[tuple[slice, KernelOperator]]:
+    def with_rows(self, X: MatrixLike) -> Iterator[tuple[slice, KernelOperator]]:
         """This fetches every row."""
         return self.training_set(self._listed(None)).operator.with_rows(X)
 

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
-from fastml._arrays import Array, UserInput, count_rows, row_blocks, take_rows
+from fastml._arrays import Array, MatrixLike, UserInput, count_rows, row_blocks, take_rows
 from fastml._dual.machines import Machine
 from fastml._estimators.kernel_machine import KernelMachine
 from fastml._estimators.lazy import Classifier, by_partition
@@ -60,7 +60,7 @@ class KernelClassifier(Classifier, KernelMachine):
     class_weight_: Array
 
     @by_partition
-    def decision_function(self, X: UserInput) -> Array:
+    def decision_function(self, X: MatrixLike) -> Array:
         """Shape (rows,) for two classes, where positive means the second.
 
         For more, shape (rows, classes) with "ovr" and (rows, pairs) with "ovo". With several
@@ -69,7 +69,7 @@ class KernelClassifier(Classifier, KernelMachine):
         return self._in_blocks(X, self._decision_values)
 
     @by_partition
-    def predict(self, X: UserInput) -> Array:
+    def predict(self, X: MatrixLike) -> Array:
         """For each row the class with the most votes, or with `probability` the likeliest."""
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
@@ -78,7 +78,7 @@ class KernelClassifier(Classifier, KernelMachine):
 
     @available_if(_wants_probabilities)
     @by_partition
-    def predict_proba(self, X: UserInput) -> Array:
+    def predict_proba(self, X: MatrixLike) -> Array:
         """Shape (rows, classes). Needs `probability=True`."""
         self._current_model()
         if not len(self.probA_):
@@ -91,7 +91,7 @@ class KernelClassifier(Classifier, KernelMachine):
 
     @available_if(_wants_probabilities)
     @by_partition
-    def predict_log_proba(self, X: UserInput) -> Array:
+    def predict_log_proba(self, X: MatrixLike) -> Array:
         """The logarithm of `predict_proba`."""
         return np.log(self.predict_proba(X))
 
@@ -103,7 +103,7 @@ class KernelClassifier(Classifier, KernelMachine):
     def _is_multilabel(self) -> bool:
         return len(self._model.class_sizes) == 1
 
-    def _in_blocks(self, X: UserInput, answer: _Answer) -> Array:
+    def _in_blocks(self, X: MatrixLike, answer: _Answer) -> Array:
         """Pairs can be many, so their decisions are not held for all rows at once."""
         model = self._current_model()
         X = kernel_input(self, model.kernel.kind, X, fitting=False)
@@ -120,7 +120,7 @@ class KernelClassifier(Classifier, KernelMachine):
             blocks = row_blocks(rows, pairs, DECISIONS_AT_ONCE)
             return np.concatenate([answer(model, take_rows(X, part), pool) for part in blocks])
 
-    def _decision_values(self, model: KernelModel, X: UserInput, pool: ThreadPool) -> Array:
+    def _decision_values(self, model: KernelModel, X: MatrixLike, pool: ThreadPool) -> Array:
         decisions = model.decisions(X, pool)
         if decisions.shape[1] == 1:
             return decisions.ravel()
@@ -166,7 +166,7 @@ class KernelClassifier(Classifier, KernelMachine):
         return Statement(ExactProblem(machine, pairs, np.ones(len(rows))), bounds, calibration)
 
     def _solve_columns(
-        self, X: UserInput, columns: list[Array], weights: Array, pool: ThreadPool
+        self, X: MatrixLike, columns: list[Array], weights: Array, pool: ThreadPool
     ) -> list[KernelFit]:
         totals = label_totals(columns, weights)
         if len(constant := np.flatnonzero(~totals.all(axis=1))) == len(columns):

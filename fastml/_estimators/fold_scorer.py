@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastml._arrays import Array, UserInput, take_rows
+from fastml._arrays import Array, MatrixLike, take_rows
 from fastml._estimators.kernel_machine import KernelMachine
 from fastml._search.trials import Fold, Trial
 
@@ -17,7 +17,7 @@ class FoldScorer:
 
     template: KernelMachine
     scorer: Callable[..., float]
-    given: UserInput
+    given: MatrixLike
     y: Array
     weights: Array | None
     needs_only_votes: bool

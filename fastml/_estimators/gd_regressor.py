@@ -5,9 +5,10 @@ import warnings
 from typing import ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from fastml._arrays import Array, UserInput
+from fastml._arrays import Array, MatrixLike
 from fastml._estimators.lazy import Regressor, by_partition, refuse_on_dask
 from fastml._estimators.linear_base import LinearModel, appended, stacked_coefs
 from fastml._estimators.parts import read_examples
@@ -144,7 +145,7 @@ class GDRegressor(Regressor, LinearModel):
         self.max_time = max_time
         self.n_jobs = n_jobs
 
-    def fit(self, X: UserInput, y: UserInput, sample_weight: UserInput = None) -> Self:
+    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Descend from zero. Warns if it stops far from the least-squares answer."""
         with self._fitting(), ThreadPool(self.n_jobs, self.max_time) as pool:
             problem, theta, outcome = self._descend(X, y, sample_weight, pool, streaming=False)
@@ -165,7 +166,9 @@ class GDRegressor(Regressor, LinearModel):
             )
         return self
 
-    def partial_fit(self, X: UserInput, y: UserInput, sample_weight: UserInput = None) -> Self:
+    def partial_fit(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """One epoch on these rows, going on from the weights and optimizer as they are."""
         first = not hasattr(self, "cost_history_")
         with self._fitting(afresh=first), ThreadPool(self.n_jobs) as pool:
@@ -173,15 +176,15 @@ class GDRegressor(Regressor, LinearModel):
         return self
 
     @by_partition
-    def predict(self, X: UserInput) -> Array:
+    def predict(self, X: MatrixLike) -> Array:
         """X @ coef_ + intercept_"""
         return self._scores(X).ravel()
 
     def _descend(
         self,
-        X: UserInput,
-        y: UserInput,
-        sample_weight: UserInput,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
         pool: ThreadPool,
         *,
         streaming: bool,

@@ -2,7 +2,7 @@
 
 import scipy.sparse as sp
 
-from fastml._arrays import Array, UserInput
+from fastml._arrays import Array, MatrixLike
 from fastml._kernels.functions import FUNCTIONS, Kernel
 from fastml._kernels.gram import kernel_matrix
 from fastml._kernels.points import as_points
@@ -22,8 +22,8 @@ _RULES = {
 
 
 def gram(
-    X: UserInput,
-    Y: UserInput = None,
+    X: MatrixLike,
+    Y: MatrixLike | None = None,
     kernel: str = "rbf",
     *,
     gamma: float | None = None,

@@ -9,10 +9,12 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastml._arrays import (
     Array,
     Matrix,
+    MatrixLike,
     UserInput,
     count_rows,
     is_dask,
@@ -84,7 +86,7 @@ class KernelMachine(SupportVectorPredictor):
     verbose: bool | int
     warm_start: bool
 
-    def fit(self, X: UserInput, y: UserInput, sample_weight: UserInput = None) -> Self:
+    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model. If this fails or is interrupted, the estimator stays as it was.
 
         A `sample_weight` of 2 equals repeating the row, and 0 removing it.
@@ -110,11 +112,11 @@ class KernelMachine(SupportVectorPredictor):
     ) -> KernelFit:
         raise NotImplementedError
 
-    def _read_targets(self, y: UserInput, rows: int) -> Array:
+    def _read_targets(self, y: ArrayLike, rows: int) -> Array:
         return as_targets(self, y, rows)
 
     def _fit_exactly(
-        self, X: UserInput, y: UserInput, sample_weight: UserInput, pool: ThreadPool
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None, pool: ThreadPool
     ) -> Fitted:
         last_classes = getattr(self, "classes_", ())
         X = kernel_input(self, self.kernel, X, fitting=True)
@@ -127,7 +129,7 @@ class KernelMachine(SupportVectorPredictor):
         return self._fitted_to(X, weights, statement.fit(training, self._settings(), pool, start))
 
     def _fit_several(
-        self, X: UserInput, y: UserInput, sample_weight: UserInput, pool: ThreadPool
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None, pool: ThreadPool
     ) -> Fitted:
         """For a `y` with a column for each target or label."""
         if is_dask(X):
@@ -143,7 +145,7 @@ class KernelMachine(SupportVectorPredictor):
         )
 
     def _solve_columns(
-        self, X: UserInput, columns: list[Array], weights: Array, pool: ThreadPool
+        self, X: MatrixLike, columns: list[Array], weights: Array, pool: ThreadPool
     ) -> list[KernelFit]:
         if self._landmarks:
             return self._solve_on_landmarks(X, columns, weights, pool)
@@ -176,12 +178,12 @@ class KernelMachine(SupportVectorPredictor):
         training.warn_if_asymmetric()
         return training
 
-    def _fitted_to(self, X: UserInput, weights: Array, fit: KernelFit) -> Fitted:
+    def _fitted_to(self, X: MatrixLike, weights: Array, fit: KernelFit) -> Fitted:
         scales = partial(ColumnScales.of, X, weights, getattr(self, "feature_names_in_", None))
         return Fitted(fit, getattr(X, "shape", weights.shape), scales)
 
     def _fit_in_parts(
-        self, X: UserInput, y: UserInput, sample_weight: UserInput, pool: ThreadPool
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None, pool: ThreadPool
     ) -> Fitted:
         named, hard = is_named(self.kernel), getattr(self, "C", 1) == np.inf
         if not self._distributes:

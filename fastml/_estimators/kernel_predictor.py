@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._arrays import Array, Matrix, UserInput, as_dense, frozen, read_only
+from fastml._arrays import Array, Matrix, MatrixLike, as_dense, frozen, read_only
 from fastml._estimators import model_attributes
 from fastml._estimators.fitting import Estimator
 from fastml._kernels.functions import UserKernel, has_gamma
@@ -42,7 +42,7 @@ class KernelPredictor(Estimator, metaclass=ABCMeta):
         random = check_random_state(vars(self).get("random_state") or 0)
         return int(random.randint(np.iinfo(np.int32).max))
 
-    def _decisions(self, X: UserInput) -> Array:
+    def _decisions(self, X: MatrixLike) -> Array:
         model = self._current_model()
         X = kernel_input(self, model.kernel.kind, X, fitting=False)
         with ThreadPool(self.n_jobs) as pool:

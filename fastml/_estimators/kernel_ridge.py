@@ -6,10 +6,11 @@ from typing import ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._arrays import Array, Matrix, UserInput, count_rows, frozen
+from fastml._arrays import Array, Matrix, MatrixLike, count_rows, frozen
 from fastml._dual.problem import Settings, cache_bytes
 from fastml._estimators import model_attributes
 from fastml._estimators.kernel_machine import LANDMARK_RULES, KernelMachine
@@ -112,7 +113,7 @@ class KernelRidge(Regressor, KernelPredictor):
 
     def __init__(
         self,
-        alpha: UserInput = 1,
+        alpha: ArrayLike = 1,
         *,
         kernel: str | Callable[..., float] = "linear",
         gamma: float | None = None,
@@ -143,7 +144,7 @@ class KernelRidge(Regressor, KernelPredictor):
         self.n_landmarks = n_landmarks
         self.random_state = random_state
 
-    def fit(self, X: UserInput, y: UserInput, sample_weight: UserInput = None) -> Self:
+    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model to one target, or to each column of `y`."""
         with self._fitting(), ThreadPool(self.n_jobs, self.max_time) as pool:
             if self.n_landmarks and not is_named(self._kind):
@@ -165,7 +166,7 @@ class KernelRidge(Regressor, KernelPredictor):
         return self
 
     @by_partition
-    def predict(self, X: UserInput) -> Array:
+    def predict(self, X: MatrixLike) -> Array:
         """The fitted function's value at each row; with a table of targets, a column for each."""
         model = self._current_model()
         with ThreadPool(self.n_jobs) as pool:
@@ -178,7 +179,7 @@ class KernelRidge(Regressor, KernelPredictor):
             return _RowByRow(self.kernel, self.kernel_params or {})
         return "poly" if self.kernel == "polynomial" else self.kernel
 
-    def _read(self, X: UserInput, *, fitting: bool) -> Matrix:
+    def _read(self, X: MatrixLike, *, fitting: bool) -> Matrix:
         if fitting and self.n_landmarks:
             return estimator_table(self, X, fitting=True, keep_float32=True)
         kind = self._kind if fitting else self._model.kernel.kind
@@ -190,7 +191,7 @@ class KernelRidge(Regressor, KernelPredictor):
             self._kind, gamma * has_gamma(self._kind), int(self.degree), float(self.coef0)
         )
 
-    def _problem(self, targets: Array, sample_weight: UserInput, pool: ThreadPool) -> Ridge:
+    def _problem(self, targets: Array, sample_weight: ArrayLike | None, pool: ThreadPool) -> Ridge:
         (rows, outputs), alphas = targets.shape, np.atleast_1d(np.asarray(self.alpha, np.float64))
         if len(alphas) not in (1, outputs):
             raise ValueError(f"alpha has {len(alphas)} values, but y has {outputs} target(s).")

@@ -1,8 +1,9 @@
 """Where an L1 penalty's path begins."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastml._arrays import UserInput
+from fastml._arrays import MatrixLike
 from fastml._validation import parameters as rules
 from fastml._validation.arrays import as_table, as_targets
 from fastml._validation.labels import encode_labels
@@ -16,7 +17,7 @@ _RULES = {
 
 
 def l1_min_c(
-    X: UserInput, y: UserInput, *, loss: str = "squared_hinge", fit_intercept: bool = True,
+    X: MatrixLike, y: ArrayLike, *, loss: str = "squared_hinge", fit_intercept: bool = True,
     intercept_scaling: float = 1.0,
 ) -> float:  # fmt: skip
     """The C up to which an L1-penalised linear classifier without class weights is all zeros.

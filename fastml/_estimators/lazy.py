@@ -3,17 +3,18 @@
 from collections.abc import Callable
 from functools import wraps
 
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 
-from fastml._arrays import UserInput, is_dask
+from fastml._arrays import MatrixLike, UserInput, is_dask
 
 
 def by_partition(method: Callable[[UserInput, UserInput], UserInput]) -> Callable[..., UserInput]:
     """Lets a method that answers for each row of X answer a Dask collection with a lazy array."""
 
     @wraps(method)
-    def answer(self: BaseEstimator, X: UserInput) -> UserInput:
+    def answer(self: BaseEstimator, X: MatrixLike) -> UserInput:
         if not is_dask(X):
             return method(self, X)
         from fastml._distributed.collections import lazily
@@ -23,7 +24,7 @@ def by_partition(method: Callable[[UserInput, UserInput], UserInput]) -> Callabl
     return answer
 
 
-def refuse_on_dask(estimator: BaseEstimator, X: UserInput, **unwanted: object) -> None:
+def refuse_on_dask(estimator: BaseEstimator, X: MatrixLike, **unwanted: object) -> None:
     """`unwanted` tells, for some parameters, whether their values cannot be distributed."""
     for name, refused in unwanted.items():
         if refused and is_dask(X):
@@ -35,7 +36,10 @@ def refuse_on_dask(estimator: BaseEstimator, X: UserInput, **unwanted: object) -
 
 
 def _scored(
-    metric: Callable[..., float], predicted: UserInput, y: UserInput, sample_weight: UserInput
+    metric: Callable[..., float],
+    predicted: ArrayLike,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None,
 ) -> float:
     if any(map(is_dask, (predicted, y, sample_weight))):
         from fastml._distributed.collections import computed_together
@@ -45,12 +49,12 @@ def _scored(
 
 
 class Classifier(ClassifierMixin):
-    def score(self, X: UserInput, y: UserInput, sample_weight: UserInput = None) -> float:
+    def score(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The share of rows predicted right."""
         return _scored(accuracy_score, self.predict(X), y, sample_weight)
 
 
 class Regressor(RegressorMixin):
-    def score(self, X: UserInput, y: UserInput, sample_weight: UserInput = None) -> float:
+    def score(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R², which is 1 for perfect predictions and 0 for the mean."""
         return _scored(r2_score, self.predict(X), y, sample_weight)

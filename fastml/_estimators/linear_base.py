@@ -5,11 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 from sklearn.utils import Tags, assert_all_finite, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._algebra.linear_scores import LinearScores
-from fastml._arrays import Array, Matrix, UserInput, all_finite
+from fastml._arrays import Array, Matrix, MatrixLike, UserInput, all_finite
 from fastml._estimators.fitting import Estimator
 from fastml._estimators.lazy import Classifier, by_partition
 from fastml._migrations import State
@@ -26,7 +27,7 @@ class LinearModel(Estimator):
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(np.iinfo(np.int32).max))
 
-    def _scores(self, X: UserInput) -> Array:
+    def _scores(self, X: MatrixLike) -> Array:
         """Shape (rows, outputs)."""
         if "coef_" not in vars(self):
             check_is_fitted(self, "coef_")
@@ -80,13 +81,13 @@ class LinearClassifier(Classifier, LinearModel):
     classes_: Array
 
     @by_partition
-    def decision_function(self, X: UserInput) -> Array:
+    def decision_function(self, X: MatrixLike) -> Array:
         """Shape (rows,) for two classes, where positive means the second; else (rows, classes)."""
         scores = self._scores(X)
         return scores.ravel() if scores.shape[1] == 1 else scores
 
     @by_partition
-    def predict(self, X: UserInput) -> Array:
+    def predict(self, X: MatrixLike) -> Array:
         """The class with the highest score, for each row."""
         scores, classes = self.decision_function(X), np.asarray(self.classes_)
         if len(classes) != (2 if scores.ndim == 1 else scores.shape[1]):
@@ -110,7 +111,7 @@ class LinearClassifier(Classifier, LinearModel):
         return self
 
 
-def stacked_coefs(coef: UserInput, intercept: UserInput, outputs: int, features: int) -> Array:
+def stacked_coefs(coef: UserInput, intercept: ArrayLike, outputs: int, features: int) -> Array:
     """Weights and intercept side by side, to start a fit from."""
     coef = np.atleast_2d(coef.toarray() if sp.issparse(coef) else np.asarray(coef, np.float64))
     if coef.shape != (outputs, features) or np.size(intercept) not in (1, outputs):

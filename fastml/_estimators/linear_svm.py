@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastml._arrays import Array, UserInput
+from fastml._arrays import Array, MatrixLike
 from fastml._estimators.lazy import refuse_on_dask
 from fastml._estimators.linear_base import LinearModel, stacked_coefs
 from fastml._estimators.parts import read_examples
@@ -44,7 +45,7 @@ class LinearMachine(LinearModel, metaclass=ABCMeta):
     penalize_intercept: bool
     warm_start: bool
 
-    def fit(self, X: UserInput, y: UserInput, sample_weight: UserInput = None) -> Self:
+    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model. If this fails or is interrupted, the estimator stays as it was.
 
         A row's `sample_weight` multiplies its `C`: 2 equals repeating the row, and 0 removing it.

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from fastml._arrays import Array, UserInput
+from fastml._arrays import Array, MatrixLike
 from fastml._estimators.lazy import Regressor, by_partition
 from fastml._estimators.linear_svm import LinearMachine
 from fastml._linear.examples import Examples, weight_range
@@ -121,7 +121,7 @@ class LinearSVR(Regressor, LinearMachine):
         self.n_jobs = n_jobs
 
     @by_partition
-    def predict(self, X: UserInput) -> Array:
+    def predict(self, X: MatrixLike) -> Array:
         """X @ coef_ + intercept_"""
         return self._scores(X).ravel()
 

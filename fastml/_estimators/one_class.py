@@ -3,9 +3,10 @@
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 
-from fastml._arrays import Array, UserInput, read_only
+from fastml._arrays import Array, MatrixLike, read_only
 from fastml._dual.machines import (
     Novelty,
 )
@@ -94,30 +95,30 @@ class OneClassSVM(OutlierMixin, KernelMachine):
         self.n_landmarks = n_landmarks
         self.random_state = random_state
 
-    def fit(self, X: UserInput, y: UserInput = None, sample_weight: UserInput = None) -> Self:
+    def fit(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Learn the region where the rows lie. `y` is ignored."""
-        return super().fit(X, None, sample_weight)
+        return super().fit(X, None, sample_weight)  # type: ignore[arg-type]
 
     @property
     def offset_(self) -> Array:
         return read_only(-np.asarray(self.intercept_))
 
     @by_partition
-    def decision_function(self, X: UserInput) -> Array:
+    def decision_function(self, X: MatrixLike) -> Array:
         """Negative for outliers."""
         return self._decisions(X).ravel()
 
     @by_partition
-    def score_samples(self, X: UserInput) -> Array:
+    def score_samples(self, X: MatrixLike) -> Array:
         """`decision_function` plus `offset_`: the lower, the more unusual."""
         return self.decision_function(X) + self.offset_
 
     @by_partition
-    def predict(self, X: UserInput) -> Array:
+    def predict(self, X: MatrixLike) -> Array:
         """1 for inliers and -1 for outliers."""
         return np.where(self.decision_function(X) < 0, -1, 1)
 
-    def _read_targets(self, y: UserInput, rows: int) -> Array:
+    def _read_targets(self, y: ArrayLike, rows: int) -> Array:
         return np.zeros(rows)
 
     def _state_problem(self, y: Array, rows: Array, weights: Array) -> Statement:

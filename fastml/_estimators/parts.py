@@ -3,11 +3,12 @@
 from functools import partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.utils import assert_all_finite
 from sklearn.utils.validation import validate_data
 
-from fastml._arrays import Matrix, UserInput, is_dask
+from fastml._arrays import Matrix, MatrixLike, is_dask
 from fastml._linear.design import Design
 from fastml._linear.examples import Examples, Part
 from fastml._runtime.memory import require_memory
@@ -25,7 +26,7 @@ _COEFS_HELD = 4  # by any solver, at the least
 
 
 def read_design(
-    estimator: BaseEstimator, X: UserInput, pool: ThreadPool, *, afresh: bool = True
+    estimator: BaseEstimator, X: MatrixLike, pool: ThreadPool, *, afresh: bool = True
 ) -> Design:
     X = estimator_table(estimator, X, fitting=afresh, keep_float32=True, check_finite=False)
     return _finite_design(X, pool)
@@ -33,9 +34,9 @@ def read_design(
 
 def read_examples(
     estimator: BaseEstimator,
-    X: UserInput,
-    y: UserInput,
-    sample_weight: UserInput,
+    X: MatrixLike,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None,
     pool: ThreadPool,
     *,
     afresh: bool = True,
@@ -61,7 +62,7 @@ def _finite_design(X: Matrix, pool: ThreadPool) -> Design:
 
 
 def _read_partition(
-    role: tuple[str, bool, bool], X: UserInput, y: UserInput, sample_weight: UserInput
+    role: tuple[str, bool, bool], X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None
 ) -> Part:
     return _part(
         *role, Design(as_table(X, "X", keep_float32=True), ThreadPool(1)), y, sample_weight
@@ -73,8 +74,8 @@ def _part(
     classifies: bool,
     regresses: bool,
     design: Design,
-    y: UserInput,
-    sample_weight: UserInput,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None,
 ) -> Part:
     """Memory per row counts here: absent weights take none, and labels as little as they can."""
     rows, classes = design.rows, None

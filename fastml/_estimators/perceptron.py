@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import StratifiedShuffleSplit
 
-from fastml._arrays import Array, UserInput
+from fastml._arrays import Array, MatrixLike
 from fastml._estimators.linear_base import LinearClassifier, appended, stacked_coefs
 from fastml._estimators.parts import read_design
 from fastml._linear.design import Design
@@ -177,11 +178,11 @@ class Perceptron(LinearClassifier):
 
     def fit(
         self,
-        X: UserInput,
-        y: UserInput,
-        coef_init: UserInput = None,
-        intercept_init: UserInput = None,
-        sample_weight: UserInput = None,
+        X: MatrixLike,
+        y: ArrayLike,
+        coef_init: ArrayLike | None = None,
+        intercept_init: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
     ) -> Self:
         """Train from zero, from the given weights, or with `warm_start` from the last ones.
 
@@ -209,7 +210,11 @@ class Perceptron(LinearClassifier):
         return self
 
     def partial_fit(
-        self, X: UserInput, y: UserInput, classes: UserInput = None, sample_weight: UserInput = None
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
     ) -> Self:
         """One epoch on these rows. The first call must list all `classes`."""
         first = not hasattr(self, "t_")  # classes and weights may have been assigned
@@ -250,7 +255,7 @@ class Perceptron(LinearClassifier):
         self.mistakes_history_ = np.empty(0, np.int64)
         self._averaging = None
 
-    def _start(self, coef: UserInput, intercept: UserInput) -> Array:
+    def _start(self, coef: ArrayLike | None, intercept: ArrayLike | None) -> Array:
         shape = 1 if len(self.classes_) == 2 else len(self.classes_), self.n_features_in_
         return stacked_coefs(
             np.zeros(shape) if coef is None else coef,

@@ -1,12 +1,13 @@
 """Cross-validated search for C, gamma and epsilon."""
 
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.metaestimators import available_if
 
-from fastml._arrays import Array, UserInput
+from fastml._arrays import Array, MatrixLike, UserInput
 from fastml._estimators.lazy import Classifier, Regressor
 from fastml._estimators.search_base import Search
 from fastml._estimators.svc import SVC
@@ -74,11 +75,11 @@ class SVCCV(Classifier, Search):
     def __init__(
         self,
         *,
-        Cs: UserInput = None,
-        gammas: UserInput = None,
+        Cs: Sequence[float] | Array | None = None,
+        gammas: Sequence[float | str] | Array | None = None,
         kernel: str | UserKernel = "rbf",
         cv: UserInput = None,
-        scoring: UserInput = None,
+        scoring: str | Callable[..., float] | None = None,
         preprocessor: BaseEstimator | None = None,
         degree: int = 3,
         coef0: float = 0.0,
@@ -120,17 +121,17 @@ class SVCCV(Classifier, Search):
     def classes_(self) -> Array:
         return self.best_estimator_.classes_
 
-    def decision_function(self, X: UserInput) -> Array:
+    def decision_function(self, X: MatrixLike) -> Array:
         """That of `best_estimator_`."""
         return self._best().decision_function(X)
 
     @available_if(lambda self: rules.is_set(self.probability))
-    def predict_proba(self, X: UserInput) -> Array:
+    def predict_proba(self, X: MatrixLike) -> Array:
         """That of `best_estimator_`. Needs `probability=True`."""
         return self._best().predict_proba(X)
 
     @available_if(lambda self: rules.is_set(self.probability))
-    def predict_log_proba(self, X: UserInput) -> Array:
+    def predict_log_proba(self, X: MatrixLike) -> Array:
         """The logarithm of `predict_proba`."""
         return self._best().predict_log_proba(X)
 
@@ -200,12 +201,12 @@ class SVRCV(Regressor, Search):
     def __init__(
         self,
         *,
-        Cs: UserInput = None,
-        gammas: UserInput = None,
-        epsilons: UserInput = None,
+        Cs: Sequence[float] | Array | None = None,
+        gammas: Sequence[float | str] | Array | None = None,
+        epsilons: Sequence[float] | Array | None = None,
         kernel: str | UserKernel = "rbf",
         cv: UserInput = None,
-        scoring: UserInput = None,
+        scoring: str | Callable[..., float] | None = None,
         preprocessor: BaseEstimator | None = None,
         degree: int = 3,
         coef0: float = 0.0,

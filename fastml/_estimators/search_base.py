@@ -3,10 +3,12 @@
 import time
 import warnings
 from abc import ABCMeta, abstractmethod
+from collections.abc import Callable, Sequence
 from itertools import product
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import check_scoring
@@ -16,7 +18,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._arrays import Array, UserInput, count_rows
+from fastml._arrays import Array, MatrixLike, UserInput, count_rows
 from fastml._dual.machines import Classification, Regression
 from fastml._estimators.fitting import Estimator
 from fastml._estimators.fold_scorer import FoldScorer
@@ -48,9 +50,9 @@ class Scored(NamedTuple):
 class Search(Estimator, metaclass=ABCMeta):
     _estimator: ClassVar[type[KernelMachine]]
     kernel: str | UserKernel
-    gammas: UserInput
+    gammas: Sequence[float | str] | Array | None
     cv: UserInput
-    scoring: UserInput
+    scoring: str | Callable[..., float] | None
     preprocessor: BaseEstimator | None
     verbose: bool | int
     n_jobs: int | None
@@ -72,7 +74,11 @@ class Search(Estimator, metaclass=ABCMeta):
         }
 
     def fit(
-        self, X: UserInput, y: UserInput, sample_weight: UserInput = None, groups: UserInput = None
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Try every setting and refit the best. Weights count in the fits and in the scores."""
         with self._fitting(), ThreadPool(self.n_jobs, self.max_time) as pool:
@@ -111,7 +117,7 @@ class Search(Estimator, metaclass=ABCMeta):
         self._warn_of(outcomes - ({Outcome.MAX_TIME} if untried else set()))
         return self
 
-    def predict(self, X: UserInput) -> Array:
+    def predict(self, X: MatrixLike) -> Array:
         """That of `best_estimator_`."""
         return self._best().predict(X)
 
@@ -141,7 +147,7 @@ class Search(Estimator, metaclass=ABCMeta):
     def _folds(self, splits: list[tuple[Array, Array]], y: Array, weights: Array) -> list[Fold]: ...
 
     def _refitted(
-        self, best: KernelMachine, X: UserInput, y: UserInput, sample_weight: UserInput
+        self, best: KernelMachine, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None
     ) -> BaseEstimator:
         if self.preprocessor is None:
             return best.fit(X, y, sample_weight)
@@ -152,9 +158,9 @@ class Search(Estimator, metaclass=ABCMeta):
         self,
         fixed: State,
         X: UserInput,
-        y: UserInput,
-        sample_weight: UserInput,
-        groups: UserInput,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        groups: ArrayLike | None,
         pool: ThreadPool,
     ) -> tuple[dict[str, Axis], list[Scored]]:
         """All folds together or, if each has rows of its own making, one by one."""
@@ -228,7 +234,7 @@ class Search(Estimator, metaclass=ABCMeta):
         return Scored(results, trials.outcomes, trials.gap)
 
     def _splits(
-        self, X: UserInput, y: Array, groups: UserInput, weights: Array
+        self, X: MatrixLike, y: Array, groups: ArrayLike | None, weights: Array
     ) -> list[tuple[Array, Array]]:
         splitter, rows = check_cv(self.cv, y, classifier=is_classifier(self)), np.arange(len(y))
         splits = [(rows[train], rows[test]) for train, test in splitter.split(X, y, groups)]

@@ -3,9 +3,10 @@
 from abc import abstractmethod
 from typing import TYPE_CHECKING, ClassVar
 
+from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
-from fastml._arrays import Array, UserInput
+from fastml._arrays import Array, MatrixLike
 from fastml._dual.machines import (
     Machine,
     NuRegression,
@@ -37,12 +38,12 @@ class KernelRegressor(Regressor, KernelMachine):
     C: float
 
     @by_partition
-    def predict(self, X: UserInput) -> Array:
+    def predict(self, X: MatrixLike) -> Array:
         """The fitted function's value at each row; with several targets, a column for each."""
         values = self._decisions(X)
         return values.ravel() if values.shape[1] == 1 else values
 
-    def _read_targets(self, y: UserInput, rows: int) -> Array:
+    def _read_targets(self, y: ArrayLike, rows: int) -> Array:
         return as_numbers(self, as_targets(self, y, rows))
 
     def _state_problem(self, y: Array, rows: Array, weights: Array) -> Statement:

@@ -2,9 +2,10 @@
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
-from fastml._arrays import Matrix, UserInput
+from fastml._arrays import Matrix, MatrixLike, UserInput
 from fastml._io.files import File, replacing
 from fastml._io.svmlight_text import formatted_lines
 from fastml._runtime.threads import ThreadPool
@@ -21,8 +22,8 @@ _RULES = {
 
 
 def dump_svmlight_file(
-    X: UserInput, y: UserInput, f: File, *, zero_based: bool = True,
-    comment: str | bytes | None = None, query_id: UserInput = None, multilabel: bool = False,
+    X: MatrixLike, y: ArrayLike, f: File, *, zero_based: bool = True,
+    comment: str | bytes | None = None, query_id: ArrayLike | None = None, multilabel: bool = False,
     n_jobs: int | None = None,
 ) -> None:  # fmt: skip
     """Write a LIBSVM data file, a stand-in for scikit-learn's function of this name.

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastml._algebra.linear_scores import LinearScores
-from fastml._arrays import Array, Matrix, UserInput, all_finite, count_rows, frozen
+from fastml._arrays import Array, Matrix, MatrixLike, UserInput, all_finite, count_rows, frozen
 from fastml._kernels._loops import pair_sums
 from fastml._kernels.functions import LINEAR, Kernel, is_named, require_finite
 from fastml._kernels.named import NamedOperator
@@ -65,7 +65,7 @@ class KernelModel:
     def has_row_per_pair(self) -> bool:
         return self.on_landmarks or len(self.class_sizes) == 1
 
-    def decisions(self, X: UserInput, pool: ThreadPool) -> Array:
+    def decisions(self, X: MatrixLike, pool: ThreadPool) -> Array:
         """Rows x pairs, for validated rows."""
         out = self._sums(X, pool)
         out += self.intercepts
@@ -78,7 +78,7 @@ class KernelModel:
         labels = np.repeat(np.arange(classes := len(self.class_sizes)), self.class_sizes)
         return by_pair(self.coefficients, labels, classes)
 
-    def _sums(self, X: UserInput, pool: ThreadPool) -> Array:
+    def _sums(self, X: MatrixLike, pool: ThreadPool) -> Array:
         if self.weights is not None:
             return self._linear_scores(X)
         out = np.zeros((count_rows(X), len(self.intercepts)))

@@ -7,7 +7,15 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fastml._arrays import Array, Matrix, UserInput, aligned_empty, count_rows, round_up, row_blocks
+from fastml._arrays import (
+    Array,
+    Matrix,
+    MatrixLike,
+    aligned_empty,
+    count_rows,
+    round_up,
+    row_blocks,
+)
 from fastml._jit.simd import VECTOR_BYTES
 from fastml._kernels._loops.transforms import Formula
 from fastml._kernels.interpolation import Interpolation
@@ -48,7 +56,7 @@ class KernelOperator(ABC):
         """sums += K[rows, columns] @ weights. The weights may be padded with zeros."""
 
     @abstractmethod
-    def with_rows(self, X: UserInput) -> Iterator[tuple[slice, "KernelOperator"]]:
+    def with_rows(self, X: MatrixLike) -> Iterator[tuple[slice, "KernelOperator"]]:
         """Slices that cover X, each with the operator between its rows and these columns."""
 
     @abstractmethod
@@ -91,14 +99,14 @@ class KernelOperator(ABC):
         self.fill(np.arange(self.column_count), None, out, pool)
         return out
 
-    def block_for(self, X: UserInput, out: Array | None = None) -> Array:
+    def block_for(self, X: MatrixLike, out: Array | None = None) -> Array:
         """K(X, every column), on the calling thread."""
         out = np.empty((count_rows(X), self.column_count)) if out is None else out
         for part, operator in self.with_rows(X):
             operator.fill(np.arange(part.stop - part.start), None, out[part], ThreadPool(1))
         return out
 
-    def add_product_for(self, X: UserInput, weights: Array, sums: Array, pool: ThreadPool) -> None:
+    def add_product_for(self, X: MatrixLike, weights: Array, sums: Array, pool: ThreadPool) -> None:
         """sums += K(X, every column) @ weights"""
         for part, operator in self.with_rows(X):
             operator.add_product(np.arange(part.stop - part.start), None, weights, sums[part], pool)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastml._algebra._loops import matrices
-from fastml._arrays import Array, UserInput, row_blocks
+from fastml._arrays import Array, MatrixLike, row_blocks
 from fastml._kernels.operator import VALUES_AT_ONCE, KernelOperator
 from fastml._runtime.threads import ThreadPool
 
@@ -46,7 +46,7 @@ class SharedRows(KernelOperator):
         )
         sums += totals[rows]
 
-    def with_rows(self, X: UserInput) -> Iterator[tuple[slice, KernelOperator]]:
+    def with_rows(self, X: MatrixLike) -> Iterator[tuple[slice, KernelOperator]]:
         return self._source.with_rows(X)
 
     def value_errors(self, rows: Array) -> Array:

@@ -8,6 +8,7 @@ from fastml._algebra._loops import matrices
 from fastml._arrays import (
     Array,
     Matrix,
+    MatrixLike,
     UserInput,
     all_finite,
     as_dense,
@@ -53,7 +54,7 @@ class CallableOperator(KernelOperator):
             for part, values in self._blocks(rows, None if columns is None else columns[some]):
                 sums[part] += np.einsum("ij,j->i", values, weights[some])
 
-    def with_rows(self, X: UserInput) -> Iterator[tuple[slice, KernelOperator]]:
+    def with_rows(self, X: MatrixLike) -> Iterator[tuple[slice, KernelOperator]]:
         yield slice(0, count_rows(X)), CallableOperator(self._function, X, self._columns)
 
     def value_errors(self, rows: Array) -> Array:
@@ -103,7 +104,7 @@ class PrecomputedOperator(KernelOperator):
             len(columns) * self.cycles,
         )
 
-    def with_rows(self, X: Array) -> Iterator[tuple[slice, KernelOperator]]:
+    def with_rows(self, X: UserInput) -> Iterator[tuple[slice, KernelOperator]]:
         yield slice(0, len(X)), CallableOperator(precomputed_columns, X, self._used)
 
     def value_errors(self, rows: Array) -> Array:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fastml._arrays import Array, Matrix, UserInput, all_finite
+from fastml._arrays import Array, Matrix, MatrixLike, all_finite
 from fastml._dual.problem import Solution
 from fastml._kernels.functions import Kernel, require_finite
 from fastml._kernels.linear import LinearOperator
@@ -94,7 +94,7 @@ class Solutions:
         return order[np.asarray(self.coefficients.any(axis=0))[order]]
 
     def model(
-        self, kernel: Kernel, vectors: UserInput, support: Array, intercepts: Array,
+        self, kernel: Kernel, vectors: MatrixLike, support: Array, intercepts: Array,
         weights: Matrix | None, *, on_landmarks: bool = False,
     ) -> KernelModel:  # fmt: skip
         pairs, sign = self.pairs, self.pairs.sign

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastml._arrays import UserInput, stacked, take_rows
+from fastml._arrays import MatrixLike, stacked, take_rows
 from fastml._dual.decomposition import solvers_at_once
 from fastml._dual.problem import Settings
 from fastml._kernels.model import KernelFit, KernelModel
@@ -49,7 +49,7 @@ def constant_label(like: KernelFit, is_set: bool) -> KernelFit:
     return KernelFit(constant, like.support[:0], np.zeros(1, int), 0.0, like.outcomes, sigmoids)
 
 
-def joined(fits: Sequence[KernelFit], X: UserInput) -> KernelFit:
+def joined(fits: Sequence[KernelFit], X: MatrixLike) -> KernelFit:
     """One model on all their support vectors, which are rows of X."""
     support, first = np.unique(np.concatenate([fit.support for fit in fits])), fits[0].model
     coefficients = np.zeros((len(fits), len(support)))

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import scipy.sparse as sp
 
-from fastml._arrays import Array, UserInput, take_rows
+from fastml._arrays import Array, MatrixLike, UserInput, take_rows
 from fastml._dual.machines import Machine
 from fastml._dual.problem import Settings
 from fastml._kernels.functions import Kernel, has_gamma
@@ -63,7 +63,7 @@ class Trial(NamedTuple):
     machine: Machine
     C: float
     fold: Fold
-    test_rows: UserInput  # as the model takes them
+    test_rows: MatrixLike  # as the model takes them
     threads: int  # that its scoring may use
 
 
@@ -87,7 +87,7 @@ class Trials:
     """`kernel` lacks only its gamma. `targets` are as for `ExactProblem`."""
 
     def __init__(
-        self, kernel: Kernel, X: UserInput, targets: Array, folds: Sequence[Fold],
+        self, kernel: Kernel, X: MatrixLike, targets: Array, folds: Sequence[Fold],
         settings: Settings, pool: ThreadPool,
     ) -> None:  # fmt: skip
         self._targets, self._folds, self._pool = targets, folds, pool
@@ -229,7 +229,7 @@ class Trials:
 
 
 def _training_sets(
-    kernel: Kernel, X: UserInput, rows: int, memory: int, pool: ThreadPool
+    kernel: Kernel, X: MatrixLike, rows: int, memory: int, pool: ThreadPool
 ) -> tuple[Callable[[float], TrainingSet], int]:
     """All rows for any gamma, and the bytes of `memory` that are left."""
     numbers = np.arange(rows)
@@ -259,7 +259,7 @@ class _TestedModel(KernelModel):
     test_sums: Array
 
     @classmethod
-    def of(cls, model: KernelModel, X: UserInput, sums: Array) -> "_TestedModel":
+    def of(cls, model: KernelModel, X: MatrixLike, sums: Array) -> "_TestedModel":
         parts = (getattr(model, field.name) for field in fields(model))
         return cls(*parts, test_rows=X, test_sums=sums)
 

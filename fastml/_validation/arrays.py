@@ -6,11 +6,12 @@ from importlib import import_module
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
-from fastml._arrays import Array, Matrix, UserInput, all_finite, computed, is_dask
+from fastml._arrays import Array, Matrix, MatrixLike, UserInput, all_finite, computed, is_dask
 from fastml._validation.bounds import SUMMABLE
 from fastml._validation.sparse_input import checked_csr, plain_csr
 
@@ -30,7 +31,7 @@ def _refuse_hidden_gaps(values: UserInput, name: str) -> None:
         raise ValueError(f"Input {name} has missing values: masked, NaT or NaN. Fill them first.")
 
 
-def refuse_dask(X: UserInput, taker: BaseEstimator | str) -> None:
+def refuse_dask(X: MatrixLike, taker: BaseEstimator | str) -> None:
     if is_dask(X):
         raise ValueError(
             f"{_name(taker)} cannot work on Dask data; only SVC, SVR, LinearSVC, LinearSVR and "
@@ -39,7 +40,7 @@ def refuse_dask(X: UserInput, taker: BaseEstimator | str) -> None:
         )
 
 
-def _as_table(X: UserInput, check: Callable[..., Matrix], keep_float32: bool) -> Matrix:
+def _as_table(X: MatrixLike, check: Callable[..., Matrix], keep_float32: bool) -> Matrix:
     _refuse_hidden_gaps(X, "X")
     was_sparse, dtype = sp.issparse(X), [np.float64, np.float32] if keep_float32 else np.float64
     X = check(
@@ -53,7 +54,7 @@ def _as_table(X: UserInput, check: Callable[..., Matrix], keep_float32: bool) ->
     return np.require(X, None, ["C", "A"]).view(np.ndarray)
 
 
-def as_table(X: UserInput, name: str, *, keep_float32: bool = False) -> Matrix:
+def as_table(X: MatrixLike, name: str, *, keep_float32: bool = False) -> Matrix:
     """A finite float64 table: C-ordered, or canonical CSR."""
     refuse_dask(X, "This function")
     return _as_table(X, partial(check_array, input_name=name), keep_float32)
@@ -102,13 +103,13 @@ def as_targets(estimator: BaseEstimator | str, y: UserInput, rows: int) -> Array
     return y
 
 
-def has_several_columns(y: UserInput) -> bool:
+def has_several_columns(y: ArrayLike) -> bool:
     if not hasattr(y, "shape"):
         return isinstance(y, list | tuple) and len(y) > 0 and np.size(y[0]) > 1
     return len(y.shape) == 2 and y.shape[1] > 1
 
 
-def columns_of(y: UserInput) -> list[UserInput]:
+def columns_of(y: ArrayLike) -> list[UserInput]:
     """Of a table of targets, each as `as_targets` takes it."""
     y = y.toarray() if sp.issparse(y := computed(y)) else y
     if hasattr(y, "iloc"):
@@ -126,7 +127,7 @@ def as_numbers(estimator: BaseEstimator | str, y: Array) -> Array:
     return y
 
 
-def as_weights(sample_weight: UserInput, rows: int, *, copy: bool = True) -> Array:
+def as_weights(sample_weight: ArrayLike | None, rows: int, *, copy: bool = True) -> Array:
     if sample_weight is None:
         return np.ones(rows)
     _refuse_hidden_gaps(sample_weight := computed(sample_weight), "sample_weight")

@@ -5,14 +5,14 @@ import scipy.sparse as sp
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from fastml._arrays import Array, Matrix, UserInput, as_dense, count_rows
+from fastml._arrays import Array, Matrix, MatrixLike, UserInput, as_dense, count_rows
 from fastml._kernels.training_set import require_room_for_exact_fit
 from fastml._validation.arrays import estimator_table, refuse_dask
 from fastml._validation.scaling import ColumnScales
 
 
 def kernel_input(
-    estimator: BaseEstimator, kind: object, X: UserInput, *, fitting: bool
+    estimator: BaseEstimator, kind: object, X: MatrixLike, *, fitting: bool
 ) -> UserInput:
     if callable(kind):
         return _for_callable(estimator, X, fitting)
@@ -36,7 +36,7 @@ def resolve_gamma(gamma: float | str, X: Matrix, weights: Array, names: Array | 
     return 1 / X.shape[1] if gamma == "auto" else float(gamma)
 
 
-def _precomputed(estimator: BaseEstimator, X: UserInput, fitting: bool) -> Array:
+def _precomputed(estimator: BaseEstimator, X: MatrixLike, fitting: bool) -> Array:
     if sp.issparse(X):
         raise TypeError("Sparse precomputed kernels are not supported. Pass a dense array.")
     # A DataFrame of sparse columns gets this far.
