@@ -118,6 +118,8 @@ class NuClassification(Machine):
             else:
                 aim = max(-_AIM * tol * solution.epsilon, aim * _DEEPEST_CUT)
                 solution = solver.solve(aim)
+        if solution.outcome is Outcome.STALLED:  # a finer gap is only rounding
+            solution.gap = max(solution.gap, thinnest)
         margin = max(-solution.epsilon, solution.gap, thinnest, 0) or 1.0
         solution.rescale(1 / margin)
         is_known = margin == -solution.epsilon

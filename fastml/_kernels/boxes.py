@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from itertools import pairwise
 from typing import cast
 
 import numpy as np
@@ -18,6 +19,7 @@ _NEGLIGIBLE = 2.0**-12  # of one rounding; so millions of skipped values err lik
 FEWEST_ROWS = 4096  # fewer make too few boxes, and would not repay the compilation
 _LOOSE_AT_ONCE = 2048  # rows; they stay in the second cache while the boxes go by
 _SAMPLE = 128
+_WORTH_SHARING = 20_000  # rows to sort
 _TRANSFORM_COST = 12  # in features
 _WORTHWHILE = 0.8  # of the plain product's cost
 _DISTANCES = 2.0 ** (np.arange(16, 16 * 16) / 16)  # gamma x measure, in steps of 4%
@@ -94,11 +96,20 @@ def _kernel_values(formula: Formula, rows: Array, columns: Array) -> Array:
     return out
 
 
-def _spatial_order(points: Points, rows: Array) -> tuple[Array, Array]:
+def _spatial_order(points: Points, rows: Array, pool: ThreadPool) -> tuple[Array, Array]:
     """Places in `rows`, box by box, and where each box starts among them."""
     order, is_start = np.arange(len(rows)), np.zeros(len(rows), bool)
-    kd_tree.split(points.compiled, rows, order, np.empty(kd_tree.STACK_DEPTH, np.int64), is_start)
-    return order, np.append(np.flatnonzero(is_start), len(rows))
+    starts, most = np.array([0, len(rows)]), len(rows)
+
+    def split(ends: tuple[int, int]) -> None:
+        part = slice(*ends)
+        kd_tree.split(points.compiled, rows, order[part], most, is_start[part])
+
+    while most:  # a few levels of the tree at a time, so that threads can share the lower ones
+        most = most // 3 if most > _WORTH_SHARING else 0
+        pool.each(split, list(pairwise(starts.tolist())))
+        starts = np.append(np.flatnonzero(is_start), len(rows))
+    return order, starts
 
 
 class BoxedRows:
@@ -108,7 +119,7 @@ class BoxedRows:
         self._points = points = boxing.points
         self._rows, self._reach, self._has_far_tiles = rows, boxing.reach, boxing.near_share < 0.5
         self._cycles_per_value = points.cycles * boxing.cost_share
-        order, starts = _spatial_order(points, rows)
+        order, starts = _spatial_order(points, rows, pool)
         self._count, width, dtype = len(starts) - 1, points.shape[1], points.dtype
         low, high = np.empty((2, self._count, width), dtype)
         varying, offsets = np.empty((2, self._count), np.int64)
@@ -131,7 +142,7 @@ class BoxedRows:
     ) -> None:
         """sums += K[these rows, the columns of `points`] @ weights"""
         if len(columns) > _LOOSE_AT_ONCE and self._has_far_tiles:
-            order = _spatial_order(points, columns)[0]  # whole panels are then out of reach
+            order = _spatial_order(points, columns, pool)[0]  # whole panels are then out of reach
             columns, weights = columns[order], weights[order]
         own = self._unused._replace(is_summed=True, sums=sums)
         for part in row_blocks(len(columns), 1, _LOOSE_AT_ONCE):

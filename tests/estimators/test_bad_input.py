@@ -185,3 +185,12 @@ def test_tampered_feature_count_cannot_reach_compiled_code():
 def test_asymmetric_matrix_gets_a_warning():
     with pytest.warns(UserWarning, match="not symmetric"):
         SVC(kernel="precomputed").fit(np.random.default_rng(0).normal(size=(20, 20)), y)
+
+
+def test_a_subclass_cannot_slip_a_bad_default_past_the_checks():
+    class Careless(SVC):
+        def __init__(self, C=-1.0):
+            super().__init__(C=C)
+
+    with pytest.raises(ValueError, match="'C' parameter of Careless"):
+        Careless().fit(*blobs())

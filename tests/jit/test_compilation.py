@@ -1,8 +1,10 @@
+import gc
 import platform
 import re
 import shutil
 
 import pytest
+from numba import TypingError
 
 from fastml import SVC
 from fastml._jit import decorators
@@ -129,3 +131,15 @@ def test_the_cache_key_covers_all_that_a_loop_imports():
 def test_the_compile_command_needs_a_writable_cache(monkeypatch):
     monkeypatch.setattr(DiskCache, "is_writable", False)
     assert "NUMBA_CACHE_DIR" in fails("compile")
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+def test_a_failed_compilation_leaves_the_garbage_collector_as_it_was(collecting):
+    broken = decorators.helper(lambda x: x.no_such_field)
+    (gc.enable if collecting else gc.disable)()
+    try:
+        with pytest.raises(TypingError):
+            broken.compile("(float64,)")
+        assert gc.isenabled() == collecting
+    finally:
+        gc.enable()

@@ -1,11 +1,14 @@
 """Large batches are classed in float32, and must get the classes that small ones get in float64."""
 
+import weakref
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from fastml import SVC
 from fastml._multiclass.screening import screen_for
+from fastml._multiclass.voting import votes
 from fastml._runtime.threads import ThreadPool
 from tests.support import blobs
 
@@ -46,3 +49,15 @@ def test_rounding_changes_no_class(kernel, features, gamma, classes, offset):
     assert (np.abs(rough - exact) < screen.error_bounds / 2).all()
     assert (model._winners(rough) != model._winners(exact)).any()
     assert_array_equal(model.predict(rows), in_small_batches(model, rows))
+
+
+def test_a_large_model_screens_single_rows_and_follows_its_intercepts():
+    X, y = blobs(1500, 3, 300, gap=0.05)
+    model = SVC().fit(X, y)
+    screen = weakref.ref(screen_for(model._model, X[:1]))
+    for _ in range(2):
+        winners = votes(model._decisions(X[:60])).argmax(axis=1)
+        assert_array_equal([model.predict(row[None])[0] for row in X[:60]], winners)
+        model.intercept_ += 1.5
+    model.fit(X[:90], y[:90])
+    assert screen() is None

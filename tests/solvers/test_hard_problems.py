@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
 
-from fastml import SVC, SVR
+from fastml import SVC, SVR, NuSVC
 from tests.support import KERNELS, blobs, kkt_gap, scores, wave
 
 
@@ -121,3 +121,9 @@ def test_a_linear_model_stops_changing_as_c_grows(rows):
     X, y = blobs(rows, features=2, gap=1)
     large, huge = (SVC(kernel="linear", C=C).fit(X, y) for C in (1e7, 1e100))
     assert_allclose(huge.decision_function(X), large.decision_function(X), atol=5e-3)
+
+
+def test_a_margin_lost_in_rounding_reports_a_gap_above_tol():
+    with pytest.warns(ConvergenceWarning, match="margin too thin"):
+        model = NuSVC(nu=0.8).fit(*blobs(200, 2, 1))
+    assert model.gap_ > model.tol

@@ -9,7 +9,8 @@ from fastml._jit.simd import VECTOR_BYTES
 
 MOST_FEATURES = 80  # with more, few are constant in a box and few boxes are far apart
 MOST_ROWS = 384  # of a box
-STACK_DEPTH = 256
+_STACK_DEPTH = 256
+_STACK_BYTES = 8 * _STACK_DEPTH
 _FEWEST_ROWS = 192  # that are split further to make a feature constant
 _SAMPLE = 48  # rows that choose a split; a value rarer than that is not worth a box of its own
 _TWO_VALUED_BONUS = 4.0  # such a split spares arithmetic in both halves
@@ -65,17 +66,18 @@ def _best_split(points: Array, rows: Array, places: Array) -> tuple[int, float, 
 
 
 @native
-def split(points: Array, rows: Array, order: Array, ends: Array, is_start: Array) -> None:
+def split(points: Array, rows: Array, order: Array, most: int, is_start: Array) -> None:
     """Sort `order`, which holds places in `rows`, and mark where each box starts in it.
 
-    `ends` is scratch for STACK_DEPTH numbers.
+    A part of at most `most` rows is left whole, for a later call.
     """
+    ends = on_stack(order, _STACK_BYTES)
     start, depth, ends[0] = 0, 0, len(order)
     while depth >= 0:
         stop = ends[depth]
         places = order[start:stop]
         feature, cut, two_valued = _best_split(points, rows, places)
-        if len(places) <= (_FEWEST_ROWS if two_valued else MOST_ROWS):
+        if len(places) <= max(most, _FEWEST_ROWS if two_valued else MOST_ROWS):
             is_start[start], start, depth = True, stop, depth - 1
             continue
         below, own, column = 0, at(order, start), at(points, feature)
@@ -83,7 +85,7 @@ def split(points: Array, rows: Array, order: Array, ends: Array, is_start: Array
             moving = own[place]
             own[place], own[below] = own[below], moving
             below += column[at(rows, 0)[moving] * points.shape[1]] < cut
-        if below == 0 or below == len(places) or depth > STACK_DEPTH - 64:
+        if below == 0 or below == len(places) or depth > _STACK_DEPTH - 64:
             below = len(places) // 2
         depth += 1
         ends[depth] = start + below
