@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -18,6 +19,8 @@ import fastml
 from bench import datasets
 from bench.measure import save, seconds
 from bench.race import JOBS
+from fastml._dual import working_set
+from fastml._dual._loops import smo
 from fastml._kernels._loops import boxed, dense, sparse, tiles
 
 
@@ -73,6 +76,21 @@ def _share_on_one_thread(fit: Callable[[], object]) -> float:
     return (cpu_count() - threads) / max(1, cpu_count() - 1)
 
 
+def _share_in_smo(fit: Callable[[], object]) -> float:
+    """Of the time of a fit on one thread."""
+    times = []
+
+    def timed(*args: object) -> object:
+        started, result = time.perf_counter(), smo.optimise(*args)
+        times.append(time.perf_counter() - started)
+        return result
+
+    # Compiled callers look the loop up in its own module, so that must stay as it is.
+    with patch.object(working_set, "smo", SimpleNamespace(**vars(smo) | {"optimise": timed})):
+        started, _ = time.perf_counter(), fit()
+        return sum(times) / (time.perf_counter() - started)
+
+
 def efficiency(folder: Path | None) -> list[dict[str, Any]]:
     results, peak = [], _peak()
     for data, given in JOBS["Kernel fit"][2].items():
@@ -85,6 +103,7 @@ def efficiency(folder: Path | None) -> list[dict[str, Any]]:
         results.append({
             "data": data, "passes": values / (len(examples[1]) * len(model.support_)),
             "peak_share": operations and operations / took / peak, "serial_share": serial,
+            "smo_share": _share_in_smo(partial(model.fit, *examples)),
         })  # fmt: skip
     return results
 

@@ -52,6 +52,12 @@ def few_sparse_rows() -> dict[str, object]:
     }
 
 
+def texts() -> dict[str, object]:
+    fit = partial(SVC(C=10, gamma=1.0).fit, text_like(6000, 100_000, 150)[0], np.arange(6000) % 10)
+    job = "`SVC`, 6,000 rows of 150 entries, 10 classes"
+    return {"path": "Whole blocks", "job": job, **_with_and_without(fit, [f"{_SMALL}._MOST_ROWS"])}
+
+
 def fast_paths() -> list[dict[str, object]]:
     results = []
     for path, model, limits, rows, features, classes in PATHS:
@@ -62,7 +68,7 @@ def fast_paths() -> list[dict[str, object]]:
         fit = partial(model.fit, X / X.std(), y)
         job = f"`{type(model).__name__}`, {rows:,} rows, {features} features, {classes} classes"
         results.append({"path": path, "job": job, **_with_and_without(fit, limits)})
-    return [*results, few_sparse_rows()]
+    return [*results[:3], texts(), *results[3:], few_sparse_rows()]
 
 
 if __name__ == "__main__":

@@ -104,10 +104,12 @@ def efficiency(results: list[dict[str, Any]]) -> dict[str, str]:
             run["passes"] or "",
             f"{run['peak_share']:.0%}" if run["peak_share"] else "",
             f"{run['serial_share']:.0%}",
+            f"{run['smo_share']:.0%}" if run["smo_share"] else "",
         ]
         for run in results
     ]
-    return {"efficiency": table("Data | Passes | Share of the peak | Time on one thread", rows)}
+    heads = "Data | Passes | Share of the peak | Time on one thread | Work in SMO"
+    return {"efficiency": table(heads, rows)}
 
 
 def fast_paths(results: list[dict[str, Any]]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from fastml._dual.active_set import ActiveSet
 from fastml._dual.problem import Settings
 from fastml._kernels.class_rows import ClassRows
 from fastml._kernels.operator import KernelOperator
+from fastml._runtime.memory import affordable
 from fastml._runtime.outcome import Outcome
 from fastml._runtime.threads import ThreadPool
 
@@ -59,10 +61,20 @@ class Context:
     listeners: list[Callable[[Forecast], None]] = field(default_factory=list)
     # What the pairs of classes share, for this operator or its float32 copy.
     class_rows: Callable[[KernelOperator], ClassRows] | None = None
+    # Bytes that finished pairs have left. Fresh pages would take a tenth of a short fit.
+    spare_caches: list[Array] = field(default_factory=list)
 
     @property
     def pool(self) -> ThreadPool:
         return self.budget.pool
+
+    def cache_space(self, size: int) -> Array:
+        """So many bytes, or fewer if memory is short."""
+        with suppress(IndexError):
+            if len(spare := self.spare_caches.pop()) >= size:
+                return spare
+            del spare
+        return np.empty(affordable(size), np.uint8)
 
     def add_product(
         self, operator: KernelOperator, rows: Array, columns: Array, weights: Array, sums: Array

@@ -46,12 +46,14 @@ class Decomposition:
     ) -> None:  # fmt: skip
         self.operator, self.context, self.set_solver = operator, context, set_solver
         self.has_alternative = has_alternative  # to Newton steps, where SMO is slow
-        self._cache_space, rows = np.empty(0), problem.rows
+        self.cache_space: Array = np.empty(0, np.uint8)
+        rows, itemsize = problem.rows, operator.dtype.itemsize
         if operator.worth_caching and len(rows) > ONE_BLOCK:
-            size = min(len(rows) ** 2 * operator.dtype.itemsize, context.settings.cache_bytes)
-            self._cache_space = np.empty(
-                affordable(size) // operator.dtype.itemsize, operator.dtype
-            )
+            size = min(len(rows) ** 2 * itemsize, context.settings.cache_bytes)
+            self.cache_space = context.cache_space(size)
+        self._cache_values = np.frombuffer(
+            self.cache_space.data, operator.dtype, len(self.cache_space) // itemsize
+        )
         self.kkt_check = KKTCheck(context, operator, problem, variables.alpha)
         self.unshrunk = ActiveSet(variables, self._kernel_rows(rows), problem.fixed_mass)
 
@@ -94,10 +96,10 @@ class Decomposition:
         return outcome, inner.gap
 
     def _kernel_rows(self, rows: Array) -> KernelRows:
-        if len(self._cache_space) >= len(rows) * set_size(len(rows), 0, self.context.settings):
+        if len(self._cache_values) >= len(rows) * set_size(len(rows), 0, self.context.settings):
             shared = self.context.class_rows(self.operator) if self.context.class_rows else None
             return CachedKernelRows(
-                self.operator, rows, self.context.pool, self._cache_space, shared
+                self.operator, rows, self.context.pool, self._cache_values, shared
             )
         return KernelRows(self.operator, rows, self.context.pool)
 

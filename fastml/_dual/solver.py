@@ -138,6 +138,12 @@ class DualSolver:
             outcomes.append(solution.outcome)
         return values, outcomes
 
+    def close(self) -> None:
+        """Leave the cache's memory to the next problem."""
+        if len(space := self._method.cache_space):
+            self._context.spare_caches.append(space)
+        del self._method
+
     def highest_gain(self) -> float:
         """No variable gains more from rising, however a prediction for its row is rounded."""
         value_errors = self._context.operator.value_errors(self.problem.rows)

@@ -228,6 +228,7 @@ class ExactSolver:
             out_of_time = True
             if solution.outcome is Outcome.CONVERGED:
                 path[0].set_outcome(pair, Outcome.MAX_TIME)
+        solver.close()
         return out_of_time
 
     def _context_for(self, pair: int, shared: Context, budget: Budget) -> tuple[Context, Progress]:
