@@ -21,8 +21,8 @@ _BYTES_PER_ROW = 250  # of the solver's vectors
 
 
 def require_room_for_exact_fit(X: Matrix, advice: str) -> None:
-    # A float64 copy or else the support vectors, a float32 copy, and any sparse indices twice.
-    size = X.size * (20 if sp.issparse(X) else 12) + _BYTES_PER_ROW * X.shape[0]
+    # A float64 copy or else the support vectors, and a float32 copy that is also packed or indexed.
+    size = X.size * (20 if sp.issparse(X) else 16) + _BYTES_PER_ROW * X.shape[0]
     require_memory(size, f"An exact kernel fit on {X.shape[0]:,} x {X.shape[1]:,} values", advice)
 
 

@@ -123,12 +123,14 @@ class ExactSolver:
     def _solve_in_blocks(self, pool: ThreadPool) -> Array:
         pairs, solutions, bounds = self._pairs, self._paths[0][0], self._Cs[0] * self._costs[0]
         for pair in range(len(pairs)):
+            (_, count, slot), (_, _, other_slot) = pairs.spans[pair].tolist()
             targets = self._targets[rows := pairs.rows_of(pair)]
-            targets[pairs.spans[pair, 0, 1] :] *= -1
+            targets[count:] *= -1.0
             problem = self._machine.problem(Rows(rows, targets, bounds[rows]))
             solution = solve_in_one_block(problem, self._operator, self._settings.tol, pool)
             if solution.gap < np.inf:
-                solutions.coefficients[pairs.cells(pair, rows)] = solution.alpha
+                solutions.coefficients[slot][rows[:count]] = solution.alpha[:count]
+                solutions.coefficients[other_slot][rows[count:]] = solution.alpha[count:]
                 solutions.record(pair, solution)
         return self._unfinished(pool)
 

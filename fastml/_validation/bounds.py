@@ -11,15 +11,13 @@ SUMMABLE = 1e300  # adding up larger bounds could overflow
 
 def weighted_bounds(C: float, weights: Array) -> Array:
     """C times each row's weight: zero where the weight is, and otherwise finite unless C is not."""
-    if np.isinf(C):
+    if (C := float(C)) == np.inf:
         return np.where(weights > 0, np.inf, 0.0)
-    with np.errstate(over="ignore"):
-        bounds = C * weights
-    if bounds.max() > SUMMABLE or bounds[weights > 0].min() < 1 / SUMMABLE:
+    if C * float(weights.max()) > SUMMABLE or C * float(weights[weights > 0].min()) < 1 / SUMMABLE:
         raise ValueError(
             f"C times each weight must lie between 1e-300 and {SUMMABLE:g}; C is {C:g}."
         )
-    return bounds
+    return C * weights
 
 
 def largest_feasible_nu(class_totals: Array) -> float:

@@ -89,6 +89,9 @@ def weighted_classes(
     A label is a place among those classes, or -1. A cost is the sample weight times the class's.
     """
     classes, labels = encode_labels(y[rows])
+    if choice is None:
+        require_two_classes(len(classes))
+        return classes, np.ones(len(classes)), labels, weights
     by_class = class_weights(choice, classes, np.bincount(labels, weights), y)
     kept = by_class > 0
     require_two_classes(np.count_nonzero(kept))
