@@ -79,7 +79,7 @@ def _kernel_jobs() -> Iterator[_Job]:
         yield _job(fastml.NuSVR(), form, 600, 8)
         for features, classes in product((8, 120), (2, 4)):
             yield _job(SVC(kernel="linear", C=10), form, 600, features, classes)
-    yield _job(SVC(kernel=fastml.gram), np.asarray, 1200, 8)  # a cache in float64
+    yield _job(SVC(kernel=fastml.gram), np.asarray, 1500, 8, classes=3)  # a cache in float64
     yield _sparse_products
     yield _several_targets
     for form in _forms(np.float64, np.float32):
