@@ -89,10 +89,15 @@ def _name(estimator: BaseEstimator | str) -> str:
     return estimator if isinstance(estimator, str) else type(estimator).__name__
 
 
+def _is_plain_float(y: Array) -> bool:
+    return y.dtype == np.float64 and y.flags.carray and 0 < np.isfinite(y).sum() == len(y)
+
+
 def as_targets(estimator: BaseEstimator | str, y: UserInput, rows: int) -> Array:
     if y is None:
         raise ValueError(f"{_name(estimator)} requires y to be passed, but the target y is None.")
-    if type(y) is not np.ndarray or y.ndim != 1 or y.dtype.kind not in "biu":
+    is_vector = type(y) is np.ndarray and y.ndim == 1
+    if not is_vector or not (y.dtype.kind in "biu" or _is_plain_float(y)):
         _refuse_hidden_gaps(y := computed(y), "y")
         y = column_or_1d(y, warn=True)
         if y.dtype == object and import_module("pandas").isna(y).any():

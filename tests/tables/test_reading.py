@@ -1,5 +1,7 @@
 """A table as people save it gives the model of the clean one, or a message with the cause."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -22,6 +24,11 @@ TEXT = CLEAN.to_csv(index=False)
 
 def predictions(table, target="price"):
     return TableModel(target, params={"tol": 1e-9}, test_size=0).fit(table).predict(table)
+
+
+@cache
+def clean_predictions():
+    return predictions(CLEAN)
 
 
 def with_dates(shape, **options):
@@ -62,7 +69,7 @@ SPELLINGS = {
 def test_text_as_people_save_it(name, tmp_path):
     assert SPELLINGS[name] != TEXT
     (path := tmp_path / "table.csv").write_bytes(SPELLINGS[name].encode())
-    assert_allclose(predictions(path), predictions(CLEAN), rtol=1e-6)
+    assert_allclose(predictions(path), clean_predictions(), rtol=1e-6)
 
 
 @pytest.mark.parametrize("suffix", ["csv.gz", "csv.zip", "tsv.xz", "xlsx", "parquet"])
@@ -79,7 +86,7 @@ def test_formats(suffix, tmp_path):
         CLEAN.to_parquet(path)
     else:
         CLEAN.to_csv(path, index=False, sep="\t" if "tsv" in suffix else ",")
-    assert_allclose(predictions(path), predictions(CLEAN), rtol=1e-6)
+    assert_allclose(predictions(path), clean_predictions(), rtol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.npy", "a.npz", "a.libsvm", "libsvm.txt"])
