@@ -87,7 +87,8 @@ class Context:
         budget.kernel_values += values
         enough = max(_MIRRORED_SHARE * values, _MIRRORED_CYCLES / operator.cycles)
         if min(len(rows), len(columns)) ** 2 > enough:
-            _, in_rows, in_columns = np.intersect1d(rows, columns, True, return_indices=True)
+            # A problem may list a row twice. Then only its first place is taken here.
+            _, in_rows, in_columns = np.intersect1d(rows, columns, return_indices=True)
             if len(in_rows) ** 2 > enough:
                 both, for_both = rows[in_rows], sums[in_rows]
                 others, for_others = np.delete(rows, in_rows), np.delete(sums, in_rows)

@@ -92,6 +92,5 @@ class WorkingSetSolver:
 def smo_space(pitch: int, dtype: np.dtype[np.floating]) -> smo.Space:
     """For a working set whose block has rows of `pitch` values."""
     work = aligned_empty((smo.WORK_ROWS, pitch), dtype)
-    return smo.Space(
-        work, np.empty(pitch, np.int64), aligned_empty((smo.MOVE_ROWS, pitch), np.float64)
-    )
+    listed = np.empty(pitch + 1, np.int64)  # a list is written one place past its end
+    return smo.Space(work, listed, aligned_empty((smo.MOVE_ROWS, pitch), np.float64))

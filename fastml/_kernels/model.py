@@ -7,6 +7,7 @@ by class, and one of class i has its coefficient against class j in *slot* j, or
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -41,6 +42,7 @@ class KernelModel:
     class_sizes: Array
     on_landmarks: bool = False
     weights: Matrix | None = None  # a linear kernel's, as pairs x features
+    has_known_sums: ClassVar[bool] = False  # for the rows that it will be asked about
 
     def __post_init__(self) -> None:
         classes, count = len(self.class_sizes), count_rows(self.support_vectors)

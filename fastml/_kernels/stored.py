@@ -5,6 +5,7 @@ from fastml._kernels._loops import stored
 from fastml._kernels.functions import Kernel
 from fastml._kernels.gram import kernel_matrix, measured_points
 from fastml._kernels.named import NamedOperator
+from fastml._kernels.operator import KernelOperator
 from fastml._kernels.points import as_points
 from fastml._runtime.threads import ThreadPool
 
@@ -22,6 +23,10 @@ def measures_worth_storing(
 
 
 class StoredOperator(NamedOperator):
+    # The plain versions, which go through the stored measures.
+    row_writer = KernelOperator.row_writer
+    add_symmetric_product = KernelOperator.add_symmetric_product
+
     def __init__(self, kernel: Kernel, X: Matrix, measures: Array) -> None:
         (points,) = as_points(kernel.formula, X)
         super().__init__(kernel, points, points)

@@ -29,7 +29,7 @@ _screens: "WeakKeyDictionary[KernelModel, Screen | None]" = WeakKeyDictionary()
 def screen_for(model: KernelModel, X: object) -> "Screen | None":
     """For many rows, or for a model so large that even one row waits on memory."""
     vectors, coefficients = model.support_vectors, model.coefficients
-    if not (isinstance(X, np.ndarray) and isinstance(vectors, np.ndarray)):
+    if model.has_known_sums or not (isinstance(X, np.ndarray) and isinstance(vectors, np.ndarray)):
         return None
     is_large = vectors.nbytes + coefficients.nbytes > _LARGE_MODEL
     if not is_large and (len(X) < _FEWEST_ROWS or len(X) * len(vectors) < _FEWEST_VALUES):

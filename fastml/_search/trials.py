@@ -257,6 +257,7 @@ class _TestedModel(KernelModel):
 
     test_rows: UserInput
     test_sums: Array
+    has_known_sums = True
 
     @classmethod
     def of(cls, model: KernelModel, X: MatrixLike, sums: Array) -> "_TestedModel":

@@ -1,11 +1,14 @@
 """The operator's products, against the whole matrix in NumPy."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from fastml._dual import context
 from fastml._kernels.functions import Kernel
 from fastml._kernels.named import NamedOperator
 from fastml._runtime.threads import ThreadPool
@@ -91,3 +94,14 @@ def test_rows_are_written_into_their_places_and_nowhere_else(count, width, seed)
         write(rows, out, places[:count], 4, pool)
     expected[places[:count], 4:-5] = exact_gram(table, table, "rbf", 0.5)[np.ix_(rows, columns)]
     assert np.abs(out - expected).max() < 1e-13
+
+
+@given(st.integers(1, 900), st.integers(1, 900), st.booleans(), st.integers(0, 99))
+def test_symmetry_is_used_rightly_where_rows_and_columns_overlap(case, count, width, twice, seed):
+    (operator, expected, error), rng = case, np.random.default_rng(seed)
+    rows, columns = (rng.choice(900, size, replace=twice) for size in (count, width))
+    weights, sums = rng.normal(size=width), np.ones(count)
+    with patch.object(context, "_MIRRORED_CYCLES", 0):
+        shared = context.Context(operator, None, context.Budget(-1, ThreadPool(1)))
+        shared.add_product(operator, rows, columns, weights, sums)
+    assert_allclose(sums, 1 + expected[np.ix_(rows, columns)] @ weights, atol=30 * error)
