@@ -60,10 +60,13 @@ class ActiveSet:
     def violating(self) -> Array:
         return (self.gains >= self.bottom) | (self.losses <= self.top)
 
+    def takes_neighbours(self, size: int) -> bool:
+        return self.free > size and self.kernel_rows.operator.near_share < _NARROW_KERNEL
+
     def select_working_set(self, size: int, previous: Array) -> Array:
         if size == self.size:
             return np.arange(size)
-        if self.free > size and self.kernel_rows.operator.near_share < _NARROW_KERNEL:
+        if self.takes_neighbours(size):
             return self._select_neighbours(min(size, _NEIGHBOURS))
         return self._select_worst(size, previous)
 

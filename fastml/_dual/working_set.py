@@ -17,7 +17,8 @@ from fastml._kernels.functions import require_finite
 _SMALLEST_SET, LARGEST_SET = 352, 2048  # smaller sets wait on Python, and larger ones on memory
 ONE_BLOCK = 400  # variables; up to here the whole kernel block is cheaper than more rounds
 _SET_PER_ROOT = 3  # a set's block then costs about as much as a pass over all variables
-_CACHED_REDUCTION = 0.03  # of the gap; with cached rows, a further move costs less than a round
+# Of the gap. With cached rows, and among neighbours, further moves cost less than another round.
+_DEEP_REDUCTION = 0.03
 _SMO_STEPS_BEFORE_NEWTON = 4  # per variable; they settle most of the bounds cheaply
 _NEWTON_STEPS = 10  # per variable; one seldom enters and leaves more than a few times
 _VARIABLES_PER_SLOW_ROUND = 100  # a Newton solve costs about one slow round for each so many
@@ -51,7 +52,8 @@ class WorkingSetSolver:
         """Returns the variables that moved and their moves, which the gradient has not seen."""
         size, budget, use_newton = len(working_set), self._budget, self.needs_newton
         is_last = size == active.size <= ONE_BLOCK
-        reduction = _CACHED_REDUCTION if active.kernel_rows.is_cache else ROUND_REDUCTION
+        goes_deep = active.kernel_rows.is_cache or active.takes_neighbours(size)
+        reduction = _DEEP_REDUCTION if goes_deep else ROUND_REDUCTION
         aim = target if is_last else max(target / 2, reduction * active.gap)
         allowed = budget.allowance(size * (_SMO_STEPS_BEFORE_NEWTON if use_newton else SMO_STEPS))
         block = active.kernel_rows.block(working_set, active.variables)
