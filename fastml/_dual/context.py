@@ -88,15 +88,25 @@ class Context:
         enough = max(_MIRRORED_SHARE * values, _MIRRORED_CYCLES / operator.cycles)
         if min(len(rows), len(columns)) ** 2 > enough:
             # A problem may list a row twice. Then only its first place is taken here.
-            _, in_rows, in_columns = np.intersect1d(rows, columns, return_indices=True)
-            if len(in_rows) ** 2 > enough:
-                both, for_both = rows[in_rows], sums[in_rows]
-                others, for_others = np.delete(rows, in_rows), np.delete(sums, in_rows)
-                rest = np.delete(columns, in_columns), np.delete(weights, in_columns)
-                spared = operator.add_symmetric_product(both, weights[in_columns], for_both, pool)
-                operator.add_product(both, *rest, for_both, pool)
-                operator.add_product(others, columns, weights, for_others, pool)
-                sums[in_rows], sums[np.delete(np.arange(len(rows)), in_rows)] = for_both, for_others
-                budget.kernel_values -= spared
+            common = np.intersect1d(rows, columns, return_indices=True)[1:]
+            if len(common[0]) ** 2 > enough:
+                budget.kernel_values -= _add_in_parts(
+                    operator, rows, columns, common, weights, sums, pool
+                )
                 return
         operator.add_product(rows, columns, weights, sums, pool)
+
+
+def _add_in_parts(
+    operator: KernelOperator, rows: Array, columns: Array, common: tuple[Array, Array],
+    weights: Array, sums: Array, pool: ThreadPool,
+) -> int:  # fmt: skip
+    """`common` has the places of the same points in both. Returns the values that this spares."""
+    in_rows, in_columns = common
+    both, for_both, others = rows[in_rows], sums[in_rows], np.delete(np.arange(len(rows)), in_rows)
+    spared = operator.add_symmetric_product(both, weights[in_columns], for_both, pool)
+    rest = np.delete(columns, in_columns), np.delete(weights, in_columns)
+    operator.add_product(both, *rest, for_both, pool)
+    operator.add_product(rows[others], columns, weights, for_others := sums[others], pool)
+    sums[in_rows], sums[others] = for_both, for_others
+    return spared

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastml._arrays import Array, MatrixLike, take_rows
 from fastml._estimators.kernel_machine import KernelMachine
-from fastml._search.trials import Fold, Trial
+from fastml._search.grid_fits import Fold, Trial
 
 
 @dataclass

@@ -14,9 +14,9 @@ from fastml._estimators.svc import SVC
 from fastml._estimators.svr import SVR
 from fastml._kernels.functions import UserKernel
 from fastml._multiclass.pairs import ClassPairs, require_room_for_pairs
+from fastml._search.grid_fits import Fold
 from fastml._search.grids import Axis
 from fastml._search.scales import CS, EPSILONS, REGRESSION_CS
-from fastml._search.trials import Fold
 from fastml._validation import parameters as rules
 from fastml._validation.labels import ClassWeight, encode_labels, weighted_classes
 

@@ -4,8 +4,9 @@ import time
 import warnings
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from itertools import product
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,11 +27,13 @@ from fastml._estimators.kernel_machine import KernelMachine
 from fastml._kernels.functions import UserKernel, has_gamma, is_named
 from fastml._migrations import State
 from fastml._runtime.outcome import Outcome
+from fastml._runtime.progress import Reporter
 from fastml._runtime.threads import ThreadPool
 from fastml._search.folds import SearchData
-from fastml._search.grids import Axis, results_table, warn_of_edges
+from fastml._search.grid_fits import Fold, Grid, GridFits
+from fastml._search.grids import Axis, grid_progress, grid_settings, results_table, warn_of_edges
 from fastml._search.scales import default_gammas
-from fastml._search.trials import FIT_TIME, Fold, Grid, Trials
+from fastml._search.tuner import Tuner
 from fastml._validation import parameters as rules
 from fastml._validation.arrays import as_weights, refuse_dask
 from fastml._validation.bounds import weighted_bounds
@@ -41,10 +44,15 @@ _SEARCHED = "C", "gamma", "epsilon"
 _NOT_TAKEN = "warm_start", "n_landmarks"
 
 
-class Scored(NamedTuple):
-    results: Array  # see `Trials.run`
-    outcomes: set[Outcome]
-    gap: float
+@dataclass
+class _Course:
+    """What a search has found so far. The first fold's rows settle the default gammas."""
+
+    axes: dict[str, Axis]
+    tuner: Tuner
+    is_unweighted: bool
+    outcomes: set[Outcome] = field(default_factory=set)
+    gap: float = 0.0
 
 
 class Search(Estimator, metaclass=ABCMeta):
@@ -86,25 +94,22 @@ class Search(Estimator, metaclass=ABCMeta):
                 name: getattr(self, name) for name in self._estimator._rules if name in self._rules
             }
             refuse_dask(X, self)
-            axes, scored = self._search(fixed, X, y, sample_weight, groups, pool)
-            results = np.concatenate([each.results for each in scored], axis=-1)
-            outcomes, self.n_splits_ = set().union(*(s.outcomes for s in scored)), results.shape[-1]
-            self.cv_results_ = results_table(axes, *results.reshape(3, -1, self.n_splits_))
-            means = self.cv_results_["mean_test_score"]
-            if np.isnan(means).all():
+            course = self._search(fixed, X, y, sample_weight, groups, pool)
+            axes, tuner, outcomes = course.axes, course.tuner, course.outcomes
+            if np.isnan(means := tuner.scores).all():
                 raise ValueError(
                     "The scorer gave NaN for every setting. Are the test folds too small?"
                 )
-            self.best_index_ = int(self.cv_results_["rank_test_score"].argmin())
-            self.best_params_ = self.cv_results_["params"][self.best_index_]
-            self.best_score_, started = float(means[self.best_index_]), time.perf_counter()
+            self.cv_results_, self.n_splits_ = results_table(axes, tuner), tuner.values.shape[1]
+            self.best_index_, self.best_params_ = tuner.best, tuner.settings[tuner.best]
+            self.best_score_, started = float(means[tuner.best]), time.perf_counter()
             best = self._estimator(**fixed, **self.best_params_)
             self.best_estimator_ = self._refitted(best, X, y, sample_weight)
             self.refit_time_ = time.perf_counter() - started
             self._take_columns_from(self.best_estimator_)
-            untried = int(np.isnan(results[FIT_TIME]).any(axis=-1).sum())
+            untried = tuner.untried
             self.converged_ = best.converged_ and not (outcomes or untried)
-            self.gap_, self.n_iter_ = max(best.gap_, *(s.gap for s in scored)), best.n_iter_
+            self.gap_, self.n_iter_ = max(best.gap_, course.gap), best.n_iter_
         if untried:
             warnings.warn(
                 f"The search reached max_time={self.max_time} with {untried} of {len(means)} "
@@ -162,7 +167,7 @@ class Search(Estimator, metaclass=ABCMeta):
         sample_weight: ArrayLike | None,
         groups: ArrayLike | None,
         pool: ThreadPool,
-    ) -> tuple[dict[str, Axis], list[Scored]]:
+    ) -> _Course:
         """All folds together or, if each has rows of its own making, one by one."""
         template = self._estimator(
             **fixed | ({"probability": False} if is_classifier(self) else {})
@@ -173,23 +178,34 @@ class Search(Estimator, metaclass=ABCMeta):
         y = template._read_targets(y, count_rows(X))
         weights = as_weights(sample_weight, len(y))
         data = SearchData(X, y, weights, self._splits(X, y, groups, weights))
-        axes, scored = self._axes(y, weights), []
         self.scorer_ = check_scoring(template, self.scoring)
+        reporter = Reporter("search", bool(self.verbose))
 
-        def work(split: tuple[Array, Array] | None, share: ThreadPool) -> None:
-            own = data if split is None else data.preprocessed(self.preprocessor, *split)
-            scored.append(
-                self._score_grid(clone(template), own, axes, sample_weight is None, share)
+        def report(tuner: Tuner) -> None:
+            if reporter.due:
+                reporter.show(grid_progress(tuner, reporter.seconds))
+
+        tuner = Tuner(len(data.splits), report)
+        course = _Course(self._axes(y, weights), tuner, sample_weight is None)
+        preprocessor, splits = self.preprocessor, data.splits
+
+        def work(first_fold: int, share: ThreadPool) -> None:
+            own = (
+                data
+                if preprocessor is None
+                else data.preprocessed(preprocessor, *splits[first_fold])
             )
+            self._score_grid(clone(template), own, course, first_fold, share)
 
-        pool.share_out(work, [None] if self.preprocessor is None else data.splits, 1)
-        return axes, scored
+        pool.share_out(work, range(1 if preprocessor is None else len(splits)), 1)
+        reporter.show(grid_progress(tuner, reporter.seconds), "done")
+        return course
 
     def _score_grid(
-        self, template: KernelMachine, data: SearchData, axes: dict[str, Axis], is_unweighted: bool,
+        self, template: KernelMachine, data: SearchData, course: _Course, first_fold: int,
         pool: ThreadPool,
-    ) -> Scored:  # fmt: skip
-        """Adds the gammas to `axes`, if they are not there yet."""
+    ) -> None:  # fmt: skip
+        axes, tuner = course.axes, course.tuner
         classifies, X = (
             is_classifier(self),
             kernel_input(template, self.kernel, data.X, fitting=True),
@@ -218,20 +234,22 @@ class Search(Estimator, metaclass=ABCMeta):
             ]
         machines = [Regression(float(epsilon)) for epsilon in axes.get("epsilon", ())]
         targets = np.ones(len(y)) if classifies else y
-        trials = Trials(
+        fits = GridFits(
             template._kernel(lambda: 0.0), X, targets, folds, template._settings(), pool
         )
-        trials.training_at(gammas[0][0]).warn_if_asymmetric()
+        fits.training_at(gammas[0][0]).warn_if_asymmetric()
 
         # Building an estimator and the scorer's checks take as long as a small fit.
         by_votes = (
             classifies and self.scoring in (None, "accuracy") and not vars(self)["break_ties"]
         )
         scorer = FoldScorer(
-            template, self.scorer_, given, y, None if is_unweighted else weights, by_votes
+            template, self.scorer_, given, y, None if course.is_unweighted else weights, by_votes
         )
-        results = trials.run(Grid(axes["C"], machines or [Classification()], gammas), scorer)
-        return Scored(results, trials.outcomes, trials.gap)
+        if not first_fold:
+            tuner.add(grid_settings(axes))
+        fits.run(Grid(axes["C"], machines or [Classification()], gammas), scorer, tuner, first_fold)
+        course.outcomes, course.gap = course.outcomes | fits.outcomes, max(course.gap, fits.gap)
 
     def _splits(
         self, X: MatrixLike, y: Array, groups: ArrayLike | None, weights: Array

@@ -18,17 +18,17 @@ _PREPARED_CLASSES = 32  # at a time; an index of sparse rows has an entry for ev
 
 
 class ClassRows:
-    """A negative label takes no part. Rows are kept until they fill `memory` bytes."""
+    """`members` are each class's rows. Kernel rows are kept until they fill `memory` bytes."""
 
-    def __init__(self, operator: KernelOperator, labels: Array, memory: int) -> None:
-        self._labels, self._lock = labels, threading.Lock()
-        order = labels.argsort(kind="stable")[np.count_nonzero(labels < 0) :]
-        self._members = np.split(order, np.bincount(labels[order]).cumsum()[:-1])
+    def __init__(
+        self, operator: KernelOperator, labels: Array, members: list[Array], memory: int
+    ) -> None:
+        self._labels, self._members, self._lock = labels, members, threading.Lock()
         self._writer_of = lru_cache(_PREPARED_CLASSES)(
             lambda own: operator.row_writer(self._members[own])
         )
         dtype = operator.dtype
-        slots = memory // (len(order) * dtype.itemsize)
+        slots = memory // (sum(map(len, members)) * dtype.itemsize)
         self._values = [np.empty((min(len(m), slots), len(m)), dtype) for m in self._members]
         self._filled, self._slot_of = [0] * len(self._members), np.full(len(labels), -1)
 

@@ -35,20 +35,21 @@ _UNUSED = {
 
 def stored_in(values: Array, places: Array | None = None) -> Output:
     places = np.arange(len(values)) if places is None else places
-    return Output(STORE, values, places, *_UNUSED[values.dtype][3:])
+    return _UNUSED[values.dtype]._replace(values=values, places=places)
 
 
 def triangle_in(values: Array, rows: slice) -> Output:
-    return Output(STORE_TRIANGLE, *stored_in(values, np.arange(rows.start, rows.stop))[1:])
+    return stored_in(values, np.arange(rows.start, rows.stop))._replace(use=STORE_TRIANGLE)
 
 
 def summed_into(padded_weights: Array, sums: Array) -> Output:
-    unused = _UNUSED[padded_weights.dtype]
-    return Output(MULTIPLY, *unused[1:3], padded_weights, sums, *unused[5:])
+    return _UNUSED[padded_weights.dtype]._replace(use=MULTIPLY, weights=padded_weights, sums=sums)
 
 
 def summed_both_ways(along: Output, row_weights: Array, padded_column_sums: Array) -> Output:
-    return Output(MULTIPLY_BOTH_WAYS, *along[1:5], row_weights, padded_column_sums)
+    return along._replace(
+        use=MULTIPLY_BOTH_WAYS, row_weights=row_weights, column_sums=padded_column_sums
+    )
 
 
 def padded(weights: Array, dtype: DTypeLike) -> Array:

@@ -1,12 +1,13 @@
 """An operator on stored distances or dot products, which then serve every gamma of a search."""
 
+from collections.abc import Iterator
+
 from fastml._arrays import Array, Matrix
 from fastml._kernels._loops import stored
 from fastml._kernels.functions import Kernel
 from fastml._kernels.gram import kernel_matrix, measured_points
 from fastml._kernels.named import NamedOperator
 from fastml._kernels.operator import KernelOperator
-from fastml._kernels.points import as_points
 from fastml._runtime.threads import ThreadPool
 
 _CYCLES = 5.0  # to look up a measure and turn it into a kernel value
@@ -22,18 +23,15 @@ def measures_worth_storing(
     return kernel_matrix(points, points, pool) if worthwhile else None
 
 
-class StoredOperator(NamedOperator):
-    # The plain versions, which go through the stored measures.
-    row_writer = KernelOperator.row_writer
-    add_symmetric_product = KernelOperator.add_symmetric_product
+class StoredOperator(KernelOperator):
+    cycles = _CYCLES
 
     def __init__(self, kernel: Kernel, X: Matrix, measures: Array) -> None:
-        (points,) = as_points(kernel.formula, X)
-        super().__init__(kernel, points, points)
-        self._measures, self.cycles, self.worth_caching = measures, _CYCLES, False
+        self._formula, self._measures, self.column_count = kernel.formula, measures, len(measures)
+        self._computing = NamedOperator.of(kernel, X)
 
     def fill(self, rows: Array, columns: Array | None, out: Array, pool: ThreadPool) -> None:
-        formula, columns = self._kernel.formula, self._listed(columns)
+        formula, columns = self._formula, self._listed(columns)
         pool.over_rows(
             lambda part: stored.fill(formula, self._measures, rows[part], columns, out[part]),
             len(rows),
@@ -43,7 +41,7 @@ class StoredOperator(NamedOperator):
     def add_product(
         self, rows: Array, columns: Array | None, weights: Array, sums: Array, pool: ThreadPool
     ) -> None:
-        formula, columns = self._kernel.formula, self._listed(columns)
+        formula, columns = self._formula, self._listed(columns)
         pool.over_rows(
             lambda part: stored.add_product(
                 formula, self._measures, rows[part], columns, weights, sums[part]
@@ -52,5 +50,11 @@ class StoredOperator(NamedOperator):
             len(columns) * self.cycles,
         )
 
-    def in_float32(self) -> None:
-        return None
+    def with_rows(self, X: Matrix) -> Iterator[tuple[slice, KernelOperator]]:
+        return self._computing.with_rows(X)
+
+    def value_errors(self, rows: Array) -> Array:
+        return self._computing.value_errors(rows)
+
+    def first_equal_rows(self, targets: Array) -> Array | None:
+        return self._computing.first_equal_rows(targets)

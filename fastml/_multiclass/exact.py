@@ -170,7 +170,8 @@ class ExactSolver:
         shared = Context(operator, self._settings, Budget(self._settings.max_iter, pool))
         if len(pairs) > 1:
             if operator.worth_caching:
-                _share_class_rows(shared, np.where(duplicates.bounds > 0, labels, -1))
+                members = [rows[duplicates.bounds[rows] > 0] for rows in self._pairs.members()]
+                _share_class_rows(shared, labels, members)
             at_once = solvers_at_once(operator, int(lengths[pairs[0]]), shared.settings)
         solve = partial(self._solve_pair, fold, duplicates, calibration, shared)
         solve_pairs(solve, pairs, pool, at_once)
@@ -245,10 +246,10 @@ class ExactSolver:
         return context, progress
 
 
-def _share_class_rows(context: Context, labels: Array) -> None:
+def _share_class_rows(context: Context, labels: Array, members: list[Array]) -> None:
     """They take a part of the cache."""
     memory = affordable(context.settings.cache_bytes) // _CLASS_ROWS_PART
-    context.class_rows = cache(partial(ClassRows, labels=labels, memory=memory))
+    context.class_rows = cache(partial(ClassRows, labels=labels, members=members, memory=memory))
     context.settings = replace(context.settings, cache_bytes=context.settings.cache_bytes - memory)
 
 

@@ -58,6 +58,10 @@ class ClassPairs:
         first, second = self.names[self.classes[pair]].tolist()
         return f"classes {first!r} and {second!r}"
 
+    def members(self) -> list[Array]:
+        """Each class's rows."""
+        return np.split(self.order, self.sizes.cumsum()[:-1])
+
     def rows_of(self, pair: int) -> Array:
         (first, count, _), (other, other_count, _) = self.spans[pair].tolist()
         return np.concatenate(

@@ -133,7 +133,7 @@ class SmallProblems:
         if self._shares_matrix:
             matrix = operator.block(pairs.order, pairs.order, pool)
             return lambda first, second: (matrix,) * 3
-        rows = np.split(pairs.order, pairs.sizes.cumsum()[:-1])
+        rows = pairs.members()
 
         # A pair's first class changes seldom, so it is packed or indexed once for many pairs.
         writer_of = lru_cache(pool.size + 1)(lambda own: operator.row_writer(rows[own]))

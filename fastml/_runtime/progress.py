@@ -21,10 +21,13 @@ class Reporter:
         """Whether a line is needed from a step that is too long to wait for."""
         return self._verbose and time.perf_counter() - self._last_line >= 2 * _SECONDS_BETWEEN_LINES
 
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._started
+
     def show(self, figures: str, state: str = "running") -> None:
         if self._verbose:
-            self._last_line = time.perf_counter()
-            seconds = self._last_line - self._started
+            self._last_line, seconds = time.perf_counter(), self.seconds
             # The newline is part of the text, so that lines from several threads stay whole.
             print(
                 f"[fastml] {self.title}: {figures}, {seconds:.2f} s, {state}\n", end="", flush=True

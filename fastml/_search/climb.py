@@ -11,10 +11,8 @@ from itertools import product
 
 import numpy as np
 
-from fastml._runtime.clock import now
 from fastml._search.scales import STEPS
-
-Setting = dict[str, float | str | bool | None]
+from fastml._search.tuner import Setting, Tuner
 
 _WITHIN = 1.25  # times the best error, for a start to climb
 _AS_GOOD = 1.02  # times the best error: the folds cannot tell such settings apart
@@ -22,13 +20,11 @@ _CLEARLY = 1.05
 
 
 class Climb:
-    """`error_of` also takes the deadline, by `now`. The first setting is always tried."""
+    """`score` has the tuner score its newest setting, with minus the error."""
 
-    def __init__(self, error_of: Callable[[Setting, float], float], seconds: float | None) -> None:
-        self._error_of, self._deadline = error_of, now() + (seconds or math.inf)
-        self.trials: list[tuple[Setting, float]] = []
+    def __init__(self, tuner: Tuner, score: Callable[[], None]) -> None:
+        self._tuner, self._score = tuner, score
         self._summits: list[tuple[Setting, float]] = []
-        self.cut_short = False
 
     def contenders(self, starts: Iterable[Setting], most: int) -> list[Setting]:
         ranked = sorted(starts, key=self.error)
@@ -36,7 +32,13 @@ class Climb:
 
     @property
     def best(self) -> tuple[Setting, float]:
-        return min(self.trials, key=lambda trial: trial[1])
+        return (setting := self._tuner.settings[self._tuner.best]), self.error(setting)
+
+    @property
+    def trials(self) -> list[tuple[Setting, float]]:
+        """The settings that could be scored, with their errors."""
+        pairs = zip(self._tuner.settings, (-self._tuner.scores).tolist(), strict=True)
+        return [(setting, error) for setting, error in pairs if error < math.inf]
 
     def climb(self, start: Setting, least_gain: float) -> None:
         """A step must lower the error by the share `least_gain`."""
@@ -76,14 +78,12 @@ class Climb:
         )
 
     def error(self, setting: Setting) -> float:
-        for known, error in self.trials:
-            if known == setting:
-                return error
-        if self.trials and now() >= self._deadline:
-            self.cut_short = True
-            return math.inf
-        self.trials.append((setting, error := self._error_of(setting, self._deadline)))
-        return error
+        """Infinite, if the setting has failed or there was no time for it."""
+        if setting not in (tuner := self._tuner).settings:
+            tuner.add([setting])
+            self._score()
+        score = float(tuner.scores[tuner.settings.index(setting)])
+        return math.inf if math.isnan(score) else -score
 
 
 def _numbers(setting: Setting) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""A grid search's results in the layout of `GridSearchCV`."""
+"""A grid's settings, and their results in the layout of `GridSearchCV`."""
 
 import warnings
 from itertools import product
@@ -6,18 +6,26 @@ from itertools import product
 import numpy as np
 from scipy.stats import rankdata
 
-from fastml._arrays import Array, UserInput
+from fastml._arrays import UserInput
+from fastml._search.tuner import Setting, Tuner
 
 Axis = list[UserInput]
 
 
-def results_table(
-    axes: dict[str, Axis], scores: Array, fit_times: Array, score_times: Array
-) -> dict[str, UserInput]:
-    """The three tables are settings x folds, with the last axis changing fastest."""
-    settings = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+def grid_settings(axes: dict[str, Axis]) -> list[Setting]:
+    """With the last axis changing fastest."""
+    return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+
+
+def grid_progress(tuner: Tuner, seconds: float) -> str:
+    left, count = seconds * (1 / tuner.fitted.mean() - 1), len(tuner.settings)
+    return f"{count - tuner.untried:,} of {count:,} settings done, about {left:.0f} s left"
+
+
+def results_table(axes: dict[str, Axis], tuner: Tuner) -> dict[str, UserInput]:
+    settings, scores = tuner.settings, tuner.values
     results: dict[str, UserInput] = {}
-    for name, times in ("fit_time", fit_times), ("score_time", score_times):
+    for name, times in ("fit_time", tuner.fit_times), ("score_time", tuner.score_times):
         results[f"mean_{name}"], results[f"std_{name}"] = times.mean(axis=1), times.std(axis=1)
     for name, axis in axes.items():
         kind = object if any(isinstance(value, str) for value in axis) else None
@@ -28,8 +36,8 @@ def results_table(
     results.update(
         {f"split{fold}_test_score": column.copy() for fold, column in enumerate(scores.T)}
     )
+    means = results["mean_test_score"] = tuner.scores
     with np.errstate(invalid="ignore"):
-        means = results["mean_test_score"] = scores.mean(axis=1)
         results["std_test_score"] = scores.std(axis=1)
     ranks = rankdata(np.where(np.isnan(means), np.inf, -means), method="min")
     return {**results, "rank_test_score": ranks.astype(np.int32)}

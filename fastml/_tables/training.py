@@ -161,19 +161,16 @@ class Training:
                 f"Tuning needs two classes in a fold, split {data.split}, but "
                 f"{self._rarest_class(rows)}. Leave out --tune."
             )
-        tuner = tuning.Tuner(data, free, folds)
+        fits = tuning.TableFits(data, free, folds)
         with self._naming_classes(rows):
-            climb = tuner.run(effort, options)
-        setting, error = climb.steadiest()
-        treatment, names = tuner.treatment(setting), [column.name for column in data.columns]
+            setting, error, trials, reached_max_time = fits.run(effort, options)
+        treatment, names = fits.treatment(setting), [column.name for column in data.columns]
         scales = [] if treatment.scales is None else treatment.scales.tolist()
         self.report[title] = {
             "best": setting,
             "error": error,
-            "reached_max_time": climb.cut_short,
-            "trials": [
-                {**tried, "error": error} for tried, error in climb.trials if error < np.inf
-            ],
+            "reached_max_time": reached_max_time,
+            "trials": [{**tried, "error": error} for tried, error in trials],
             "column_scales": dict(zip(names, scales, strict=False)),
         }
         estimator.set_params(**tuning.parameters_of(setting))

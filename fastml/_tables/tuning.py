@@ -1,8 +1,10 @@
 """The folds, the starts and the error by which a table's settings are searched."""
 
 import math
+import time
 import warnings
 from collections.abc import Collection
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -13,8 +15,9 @@ from fastml._arrays import Array, Matrix
 from fastml._runtime.clock import now
 from fastml._runtime.progress_bar import ProgressBar
 from fastml._runtime.threads import ThreadPool
-from fastml._search.climb import Climb, Setting
+from fastml._search.climb import Climb
 from fastml._search.scales import STARTS, starting_gamma
+from fastml._search.tuner import Job, Score, Setting, Tuner
 from fastml._tables import column_scales
 from fastml._tables.column_scales import Sensitivities
 from fastml._tables.features import Encoder
@@ -52,6 +55,14 @@ class _Fold(NamedTuple):
     X: Matrix
     test: Array
     X_test: Matrix
+    test_weights: Array
+
+
+class Tuned(NamedTuple):
+    setting: Setting
+    error: float
+    trials: list[tuple[Setting, float]]
+    reached_max_time: bool
 
 
 def tuning_folds(data: Preparation, rows: Array, effort: Effort) -> list[tuple[Array, Array]]:
@@ -84,7 +95,7 @@ def parameters_of(setting: Setting) -> Setting:
     return {name: value for name, value in setting.items() if name not in _TREATMENT}
 
 
-class Tuner:
+class TableFits:
     """`free` names what may change, of the estimator's parameters and "log_target"."""
 
     def __init__(
@@ -99,48 +110,47 @@ class Tuner:
         self._template = clone(data.estimator).set_params(
             **{k: v for k, v in quiet.items() if k in self._own}
         )
-        self._folds = []
-        for train, test in folds:
+        self._folds, tests = [], [test for _, test in folds]
+        weights = self._weights(data.y[np.concatenate(tests)])
+        by_fold = np.split(weights, np.cumsum(list(map(len, tests)))[:-1])
+        self._test_weight = float(weights.sum())
+        for (train, test), own in zip(folds, by_fold, strict=True):
             encoder = Encoder.fit(data.columns, data.records, train)
             X, X_test = (encoder.encode_all(data.records, part) for part in (train, test))
-            self._folds.append(_Fold(encoder, train, X, test, X_test))
+            self._folds.append(_Fold(encoder, train, X, test, X_test, own))
         self._sensitivities: Sensitivities | None = None
         self._failure = ""
         is_named = not callable(self._own.get("kernel"))  # a user's function may not suit threads
         self._are_side_by_side = is_named and len(folds[0][0]) in _ROWS_SIDE_BY_SIDE
 
-    def run(self, effort: Effort, options: Options) -> Climb:
+    def run(self, effort: Effort, options: Options) -> Tuned:
         """Every kernel is a start, with and without the log."""
         kernels = effort.kernels if "kernel" in self._free else [self._own.get("kernel")]
         logs = (True, False) if "log_target" in self._free else (bool(options.log_target),)
-
-        def error_of(setting: Setting, deadline: float) -> float:
-            error = self._cross_validate(setting, deadline)
-            least = min(error, climb.best[1]) if climb.trials else error
-            best = f"accuracy {1 - least:.2%}" if self._classes else f"MAE {least:.5g}"
-            bar.set_postfix_str(f"best {best}", refresh=False)
-            bar.update()
-            return error
-
-        climb, shape = (
-            Climb(error_of, options.max_time),
-            "Tuning: {n} settings in {elapsed}{postfix}",
-        )
         bar = ProgressBar(
-            bar_format=shape,
+            bar_format="Tuning: {n} settings in {elapsed}{postfix}",
             disable=not options.verbose,
             mininterval=1,
             delay=0 if options.tune else 2,
         )
-        with bar, warnings.catch_warnings(action="ignore"):  # the final fit gives its own
+        tuner = Tuner(len(self._folds), partial(self._report, bar), self._test_weight)
+        pool = ThreadPool(self._own["n_jobs"], options.max_time or None)
+        climb = Climb(tuner, partial(self._score_newest, tuner, pool))
+        with bar, pool, warnings.catch_warnings(action="ignore"):  # the final fit gives its own
             starts = (self._start(*pair) for pair in product(kernels, logs))
             for start in climb.contenders(starts, effort.contenders):
-                if climb.error(start) < math.inf and not climb.cut_short:
+                if climb.error(start) < math.inf and not tuner.untried:
                     climb.climb(start | self._first_treatment(start), effort.least_gain)
-            if climb.best[1] == math.inf:
+            if not climb.trials:
                 raise ValueError(f"No setting could be tuned. {self._failure}")
-            climb.steadiest()
-        return climb
+            return Tuned(*climb.steadiest(), climb.trials, tuner.untried > 0)
+
+    def _report(self, bar: ProgressBar, tuner: Tuner) -> None:
+        if tuner.fitted[-1].all():
+            least = -tuner.scores[tuner.best]
+            best = f"accuracy {1 - least:.2%}" if self._classes else f"MAE {least:.5g}"
+            bar.set_postfix_str(f"best {best}", refresh=False)
+            bar.update()
 
     def treatment(self, setting: Setting) -> Treatment:
         strength, scales = float(setting.get("column_scaling") or 0), None
@@ -185,31 +195,30 @@ class Tuner:
             estimator, fold.encoder, fold.X, fold.train, self._data
         )
 
-    def _cross_validate(self, setting: Setting, deadline: float) -> float:
-        """The mean absolute error, or the share of wrong classes by their weight."""
-        errors: dict[int, Array] = {}
-        targets = [self._data.y[fold.test] for fold in self._folds]
+    def _score_newest(self, tuner: Tuner, pool: ThreadPool) -> None:
+        newest, folds = len(tuner.settings) - 1, range(len(self._folds))
 
-        def work(number: int, share: ThreadPool) -> None:
-            limits: Setting = {"n_jobs": share.size}
-            if deadline < math.inf:
-                limits["max_time"] = max(deadline - now(), _LEAST_SECONDS)
-            trained, y = (
-                self._trained(setting, fold := self._folds[number], limits),
-                targets[number],
-            )
-            predicted = trained.from_encoded(trained.encoder.scaled(fold.X_test))
-            errors[number] = predicted != y if self._classes else np.abs(predicted - y)
+        def score(number: int, share: ThreadPool) -> list[Score]:
+            started, fold = time.perf_counter(), self._folds[number]
+            try:
+                error = (
+                    self._errors(tuner.settings[newest], fold, share) * fold.test_weights
+                ).sum()
+            except ValueError as failure:  # an infeasible nu, say
+                self._failure, error = str(failure), math.inf
+            return [Score(newest, number, -error, time.perf_counter() - started, 0.0)]
 
-        count = len(self._folds)
-        try:
-            with ThreadPool(self._own["n_jobs"]) as pool:
-                pool.share_out(work, range(count), count if self._are_side_by_side else 1)
-        except ValueError as failure:  # an infeasible nu, say
-            self._failure = str(failure)
-            return math.inf
-        in_order = np.concatenate([errors[number] for number in range(count)])
-        return float(np.average(in_order, weights=self._weights(np.concatenate(targets))))
+        jobs = [Job([newest], partial(score, number)) for number in folds]
+        tuner.run(jobs, len(jobs) if self._are_side_by_side else 1, pool)
+
+    def _errors(self, setting: Setting, fold: _Fold, pool: ThreadPool) -> Array:
+        """For each test row, the absolute error, or whether its class is wrong."""
+        limits: Setting = {"n_jobs": pool.size}
+        if pool.deadline < math.inf:
+            limits["max_time"] = max(pool.deadline - now(), _LEAST_SECONDS)
+        trained, y = self._trained(setting, fold, limits), self._data.y[fold.test]
+        predicted = trained.from_encoded(trained.encoder.scaled(fold.X_test))
+        return predicted != y if self._classes else np.abs(predicted - y)
 
     def _weights(self, y: Array) -> Array:
         """Without the classes' weights, the search would favour settings that undo them."""

@@ -35,7 +35,8 @@ def test_a_row_meets_its_own_class_once_if_there_is_room(memory, most):
     labels[::10] = -1
     points = NamedOperator.of(kernel := Kernel("rbf", 0.3), X)._rows
     operator, rng = Counting(kernel, points, points), np.random.default_rng(0)
-    operator.counts, shared = Counter(), ClassRows(operator, labels, memory)
+    members = [np.flatnonzero(labels == own) for own in range(4)]
+    operator.counts, shared = Counter(), ClassRows(operator, labels, members, memory)
     for pair in zip(*np.triu_indices(4, 1), strict=True):
         columns = np.concatenate([np.flatnonzero(labels == own) for own in pair])
         rows, out = rng.permutation(columns), np.zeros((len(columns), len(columns)))

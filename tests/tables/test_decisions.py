@@ -9,7 +9,9 @@ from sklearn.metrics import roc_auc_score
 
 import fastml
 from fastml import TableModel
+from fastml._runtime.threads import ThreadPool
 from fastml._search.climb import Climb
+from fastml._search.tuner import Job, Score, Tuner
 from tests.support import DEALS, JOBS, fails, real_data, succeeds
 
 RNG = np.random.default_rng(0)
@@ -66,7 +68,14 @@ def test_tuning_by_time_follows_a_rule_that_has_changed():
 
 def test_among_settings_that_are_as_good_the_middle_is_taken():
     errors = {1.0: 101, 3.0: 101, 9.0: 100}
-    climb = Climb(lambda setting, _: errors.get(setting["C"], 200), None)
+    tuner = Tuner(1, lambda _: None)
+
+    def score():
+        newest = len(tuner.settings) - 1
+        scores = [Score(newest, 0, -errors.get(tuner.settings[newest]["C"], 200), 0, 0)]
+        tuner.run([Job([newest], lambda _: scores)], 1, ThreadPool(1))
+
+    climb = Climb(tuner, score)
     climb.climb({"C": 3.0}, 0.002)
     climb.error({"C": 1.0})
     assert (climb.best[0], climb.steadiest()[0]) == ({"C": 9.0}, {"C": 3.0})

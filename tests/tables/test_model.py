@@ -175,12 +175,12 @@ def test_freight_with_the_published_polynomial():
 
 
 def test_a_kernel_that_stays_far_behind_stops_climbing(monkeypatch):
-    def error(_, setting, deadline):  # RBF gains from C only after epsilon has fallen
+    def error(_, setting, fold, pool):  # RBF gains from C only after epsilon has fallen
         if setting["kernel"] != "rbf":
             return 100 - 40 * (setting["C"] > 3) if setting["kernel"] == "laplacian" else 200
         return 110 - (setting["epsilon"] < 0.01) * (1 + np.log(setting["C"]))
 
-    monkeypatch.setattr("fastml._tables.tuning.Tuner._cross_validate", error)
+    monkeypatch.setattr("fastml._tables.tuning.TableFits._errors", error)
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=list("aby"))
     tuning = TableModel("y", tune=True).fit(table).report_["tuning"]
     behind = [trial for trial in tuning["trials"] if trial["kernel"] == "rbf"]
@@ -225,12 +225,12 @@ def test_only_a_calibrated_model_adds_probabilities(probability):
 
 
 def test_time_spent_compiling_does_not_cut_tuning_short(monkeypatch):
-    def error(_, setting, deadline):
+    def error(fits, setting, fold, pool):
         with event.trigger_event("numba:compiler_lock"):
-            time.sleep(0.6 * (setting["kernel"] == "linear"))
+            time.sleep(0.6 * (setting["kernel"] == "linear" and fold is fits._folds[0]))
         return 1 + (setting["kernel"] == "linear")
 
-    monkeypatch.setattr("fastml._tables.tuning.Tuner._cross_validate", error)
+    monkeypatch.setattr("fastml._tables.tuning.TableFits._errors", error)
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=list("aby"))
     tuning = TableModel("y", tune=True, max_time=0.5).fit(table).report_["tuning"]
     assert not tuning["reached_max_time"]

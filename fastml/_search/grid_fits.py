@@ -1,11 +1,11 @@
-"""Scoring every setting of a grid on every fold, sharing whatever work the settings allow."""
+"""A grid's fits as jobs for the tuner, sharing whatever work the settings allow."""
 
 import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -30,11 +30,10 @@ from fastml._multiclass.voting import votes
 from fastml._runtime.clock import now
 from fastml._runtime.memory import affordable
 from fastml._runtime.outcome import Outcome
-from fastml._runtime.progress import Reporter
 from fastml._runtime.threads import ThreadPool
 from fastml._search.held_out import held_out_sums
+from fastml._search.tuner import Job, Score, Tuner
 
-SCORE, FIT_TIME, SCORE_TIME = range(3)
 _PAIRS_PER_THREAD = 16  # so many small problems share out more evenly than a few settings do
 _MEASURES_SHARE = 0.9  # of the cache; a solver needs none of its own beside them
 
@@ -51,6 +50,8 @@ class Fold:
 
 
 class Grid(NamedTuple):
+    """The tuner numbers its settings in this order, with the gammas changing fastest."""
+
     Cs: Sequence[float]
     machines: Sequence[Machine]  # one for each epsilon
     gammas: Sequence[Sequence[float]]  # by setting and fold, because "scale" depends on the rows
@@ -81,9 +82,10 @@ class _Task(NamedTuple):
     gamma: int  # places in the grid
     machine: int
     folds: list[int]
+    settings: list[int]  # the tuner's number for each C
 
 
-class Trials:
+class GridFits:
     """`kernel` lacks only its gamma. `targets` are as for `ExactProblem`."""
 
     def __init__(
@@ -91,7 +93,7 @@ class Trials:
         settings: Settings, pool: ThreadPool,
     ) -> None:  # fmt: skip
         self._targets, self._folds, self._pool = targets, folds, pool
-        self._reporter, self._lock = Reporter("search", settings.verbose), threading.Lock()
+        self._lock = threading.Lock()
         self.training_at, memory = _training_sets(
             kernel, X, len(targets), affordable(settings.cache_bytes), pool
         )
@@ -100,37 +102,25 @@ class Trials:
         self.outcomes: set[Outcome] = set()
         self.gap = 0.0
 
-    def run(self, grid: Grid, scorer: Scorer) -> Array:
-        """Returns [SCORE or a time, C, machine, gamma, fold], with NaN where time ran out."""
-        self._grid, self._scorer, self._started = grid, scorer, time.perf_counter()
+    def run(self, grid: Grid, scorer: Scorer, tuner: Tuner, first_fold: int) -> None:
+        """The tuner has the grid's settings, and numbers these folds from `first_fold`."""
+        self._grid, self._scorer, self._first_fold = grid, scorer, first_fold
         self._Cs, self._C_places = np.unique(np.array(grid.Cs, float), return_inverse=True)
-        self._results = np.full((3, *map(len, grid), len(self._folds)), np.nan)
-        operator, pairs, pool = (
-            self.training_at(grid.gammas[0][0]).operator,
-            self._folds[0].pairs,
-            self._pool,
-        )
+        operator, pool = self.training_at(grid.gammas[0][0]).operator, self._pool
+        pairs, self._last_start = self._folds[0].pairs, pool.last_start
         by_pairs = len(pairs) >= _PAIRS_PER_THREAD * pool.size and are_small(
             operator, pairs, self._settings
         )
         at_once = pool.size if operator.thread_safe and not by_pairs else 1
         self._settings = replace(self._settings, cache_bytes=self._settings.cache_bytes // at_once)
+        numbers = np.arange(len(tuner.settings)).reshape(*map(len, grid))
         tasks = [
-            _Task(gamma, machine, folds)
+            _Task(gamma, machine, folds, numbers[:, machine, gamma].tolist())
             for gamma, values in enumerate(grid.gammas)
             for machine in range(len(grid.machines))
             for folds in self._groups(values, operator)
         ]
-        deadline, self._last_start = pool.deadline, pool.last_start
-
-        def work(task: _Task, share: ThreadPool) -> None:
-            share.deadline = deadline  # whole settings are worth more than a little of each
-            if task[:2] == (0, 0) or not share.out_of_time:
-                self._try(task, share)
-
-        pool.share_out(work, tasks, at_once)
-        self._reporter.show(self._progress(), "done")
-        return self._results
+        tuner.run([Job(task.settings, partial(self._try, task)) for task in tasks], at_once, pool)
 
     def _groups(self, gammas: Sequence[float], operator: KernelOperator) -> list[list[int]]:
         """The folds that can share kernel blocks, as many at a time as memory allows."""
@@ -146,7 +136,7 @@ class Trials:
                 groups.append([number])
         return groups
 
-    def _try(self, task: _Task, pool: ThreadPool) -> None:
+    def _try(self, task: _Task, pool: ThreadPool) -> list[Score]:
         started, machine = time.perf_counter(), self._grid.machines[task.machine]
         training = self.training_at(self._grid.gammas[task.gamma][task.folds[0]])
         problem = ExactProblem(machine, self._folds[task.folds[0]].pairs, self._targets)
@@ -154,32 +144,26 @@ class Trials:
         solver = ExactSolver(problem, training.operator, costs, self._Cs, self._settings)
         paths = solver.solve(pool)
         fit_time = (time.perf_counter() - started) / (len(task.folds) * len(self._Cs))
+        scores: list[Score] = []
 
         def score(place: int, share: ThreadPool) -> None:
             number, path, started = task.folds[place], paths[place], time.perf_counter()
-            sums = self._test_sums(
-                training, self._folds[number], solver.table.coefficients[place], share
-            )
-            scores, fit_times = np.full((2, len(path)), np.nan)
-            each = self._scores(training, machine, self._folds[number], path, sums, share)
-            for step, value in enumerate(each):
-                scores[step], fit_times[step] = value, fit_time
+            fold, values = self._folds[number], []
+            sums = self._test_sums(training, fold, solver.table.coefficients[place], share)
+            for value in self._scores(training, machine, fold, path, sums, share):
+                values.append(value)
                 if now() > self._last_start:
                     break
-            with self._lock:
-                results = self._results[:, :, task.machine, task.gamma, number]
-                results[SCORE], results[FIT_TIME] = (
-                    scores[self._C_places],
-                    fit_times[self._C_places],
-                )
-                results[SCORE_TIME] = (time.perf_counter() - started) / len(path)
-                if self._reporter.due:
-                    self._reporter.show(self._progress())
+            times = fit_time, (time.perf_counter() - started) / len(values)
+            for setting, step in zip(task.settings, self._C_places, strict=True):
+                if step < len(values):
+                    scores.append(Score(setting, self._first_fold + number, values[step], *times))
 
         pool.share_out(score, range(len(paths)), len(paths) if training.operator.thread_safe else 1)
         with self._lock:
             self.outcomes |= solver.table.outcomes - {Outcome.CONVERGED}
             self.gap = max(self.gap, solver.table.gap)
+        return scores
 
     def _scores(
         self, training: TrainingSet, machine: Machine, fold: Fold, path: list[Solutions],
@@ -220,12 +204,6 @@ class Trials:
         return held_out_sums(
             training.operator, fold.pairs, tables, fold.test, self._settings.tol, pool
         )
-
-    def _progress(self) -> str:
-        done = ~np.isnan(self._results[FIT_TIME])
-        left = (time.perf_counter() - self._started) * (1 / done.mean() - 1)
-        settings = done.all(axis=-1)
-        return f"{settings.sum():,} of {settings.size:,} settings done, about {left:.0f} s left"
 
 
 def _training_sets(
