@@ -128,7 +128,10 @@ def _overview(report: Report) -> Iterator[list[str]]:
     for key, title in ("tuning", "tuned"), ("chosen", "chosen"):
         if search := report.get(key):
             ending = ", stopped by --max-time" * search["reached_max_time"]
-            yield [title, f"{_settings(search['best'])} (of {len(search['trials'])} tried{ending})"]
+            best = dict(search["best"])
+            if "classes" in report:
+                del best["log_target"]
+            yield [title, f"{_settings(best)} (of {len(search['trials'])} tried{ending})"]
     for key in "parameters", "fitted":
         if key in report:
             yield [key, _settings(report[key])]

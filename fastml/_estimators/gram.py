@@ -38,7 +38,7 @@ def gram(
     X, Y : array-like or sparse matrix
         With the same number of features. Y defaults to X.
     kernel : str, default="rbf"
-        One of the manual's named kernels.
+        "linear", "poly", "rbf", "sigmoid", "laplacian" or "matern32".
     gamma : float, default=None
         None means 1 / features.
     degree, coef0, n_jobs

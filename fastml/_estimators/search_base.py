@@ -26,6 +26,7 @@ from fastml._estimators.fold_scorer import FoldScorer
 from fastml._estimators.kernel_machine import KernelMachine
 from fastml._kernels.functions import UserKernel, has_gamma, is_named
 from fastml._migrations import State
+from fastml._runtime.clock import now
 from fastml._runtime.outcome import Outcome
 from fastml._runtime.progress import Reporter
 from fastml._runtime.threads import ThreadPool
@@ -179,11 +180,12 @@ class Search(Estimator, metaclass=ABCMeta):
         weights = as_weights(sample_weight, len(y))
         data = SearchData(X, y, weights, self._splits(X, y, groups, weights))
         self.scorer_ = check_scoring(template, self.scoring)
-        reporter = Reporter("search", bool(self.verbose))
+        reporter, end = Reporter("search", bool(self.verbose)), pool.deadline
 
         def report(tuner: Tuner) -> None:
             if reporter.due:
-                reporter.show(grid_progress(tuner, reporter.seconds))
+                left = min(reporter.seconds * (1 / tuner.fitted.mean() - 1), max(0, end - now()))
+                reporter.show(f"{grid_progress(tuner)}, about {left:.0f} s left")
 
         tuner = Tuner(len(data.splits), report)
         course = _Course(self._axes(y, weights), tuner, sample_weight is None)
@@ -198,7 +200,7 @@ class Search(Estimator, metaclass=ABCMeta):
             self._score_grid(clone(template), own, course, first_fold, share)
 
         pool.share_out(work, range(1 if preprocessor is None else len(splits)), 1)
-        reporter.show(grid_progress(tuner, reporter.seconds), "done")
+        reporter.show(grid_progress(tuner), "out of time" if tuner.untried else "done")
         return course
 
     def _score_grid(

@@ -36,7 +36,7 @@ class SVC(KernelClassifier):
     C : float, default=1.0
         The cost of a margin violation. `np.inf` asks for a hard margin.
     kernel : str or callable, default="rbf"
-        One of the manual's named kernels, such as "linear" or "poly", or "precomputed".
+        "linear", "poly", "rbf", "sigmoid", "laplacian", "matern32" or "precomputed".
         A callable takes two sets of rows and returns their kernel matrix.
     degree : int, default=3
         Of the polynomial kernel.

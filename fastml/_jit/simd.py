@@ -160,17 +160,32 @@ def rough_reciprocal(builder: Builder, x: ir.Value) -> ir.Value:
     return builder.bitcast(negated, x.type)
 
 
-def _split_exponent(builder: Builder, x: ir.Value) -> tuple[ir.Value, ir.Value]:
-    """2**round(x), and x less that whole number."""
-    # The float32 floor keeps later products clear of slow subnormal numbers.
-    bits, mantissa, bias, floor = (32, 23, 127, -64) if _is_single(x) else (64, 52, 1023, -1023)
-    x = larger(builder, _constant(x, floor), x)
-    # Adding this rounds x to a whole number and leaves its biased exponent in the low bits.
+def _as_integers(builder: Builder, x: ir.Value) -> ir.Value:
+    return builder.bitcast(x, ir.VectorType(ir.IntType(32 if _is_single(x) else 64), x.type.count))
+
+
+def _split_exponent(builder: Builder, x: ir.Value, bias: int) -> tuple[ir.Value, ir.Value]:
+    """For x <= 0: round(x) + bias in the place of a float's exponent, and x less round(x)."""
+    if _is_single(x):
+        # This floor keeps later products clear of slow subnormal numbers. Integer operations leave
+        # the floating-point units free, and a lower x has larger bits.
+        own, floor = _as_integers(builder, x), _as_integers(builder, _constant(x, -64))
+        raised = builder.select(builder.icmp_unsigned("<", own, floor), own, floor)
+        mantissa, x = 23, builder.bitcast(raised, x.type)
+    else:
+        mantissa, x = 52, larger(builder, _constant(x, -1023), x)
+    # Adding this rounds x to a whole number, which it leaves in the low bits.
     shifter = _constant(x, 1.5 * 2**mantissa + bias)
     shifted = builder.fadd(x, shifter)
-    integers = ir.VectorType(ir.IntType(bits), x.type.count)
-    exponent = builder.shl(builder.bitcast(shifted, integers), integers([mantissa] * x.type.count))
-    return builder.bitcast(exponent, x.type), builder.fsub(x, builder.fsub(shifted, shifter))
+    bits = _as_integers(builder, shifted)
+    exponent = builder.shl(bits, bits.type([mantissa] * x.type.count))
+    return exponent, builder.fsub(x, builder.fsub(shifted, shifter))
+
+
+def _split_power(builder: Builder, x: ir.Value) -> tuple[ir.Value, ir.Value]:
+    """2**round(x), and x less that whole number."""
+    exponent, fraction = _split_exponent(builder, x, 127 if _is_single(x) else 1023)
+    return builder.bitcast(exponent, x.type), fraction
 
 
 def _polynomial(builder: Builder, terms: Sequence[float], x: ir.Value) -> ir.Value:
@@ -193,15 +208,17 @@ def _exp2_slope(builder: Builder, fraction: ir.Value) -> ir.Value:
 @_lanewise
 def exp2(builder: Builder, x: ir.Value) -> ir.Value:
     """2**x for x <= 0."""
-    power, fraction = _split_exponent(builder, x)
+    power, fraction = _split_exponent(builder, x, 0) if _is_single(x) else _split_power(builder, x)
     rest = multiply_add(builder, _exp2_slope(builder, fraction), fraction, _constant(x, 1))
+    if _is_single(x):  # it never underflows, so the exponents can simply be added
+        return builder.bitcast(builder.add(_as_integers(builder, rest), power), x.type)
     return builder.fmul(rest, power)
 
 
 @_lanewise
 def exp2_minus_one(builder: Builder, x: ir.Value) -> ir.Value:
     """For x <= 0, with all its digits near x = 0."""
-    power, fraction = _split_exponent(builder, x)
+    power, fraction = _split_power(builder, x)
     slope, scaled = _exp2_slope(builder, fraction), builder.fmul(fraction, power)
     return multiply_add(builder, slope, scaled, builder.fsub(power, _constant(x, 1)))
 

@@ -17,9 +17,8 @@ def grid_settings(axes: dict[str, Axis]) -> list[Setting]:
     return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
 
 
-def grid_progress(tuner: Tuner, seconds: float) -> str:
-    left, count = seconds * (1 / tuner.fitted.mean() - 1), len(tuner.settings)
-    return f"{count - tuner.untried:,} of {count:,} settings done, about {left:.0f} s left"
+def grid_progress(tuner: Tuner) -> str:
+    return f"{len(tuner.settings) - tuner.untried:,} of {len(tuner.settings):,} settings done"
 
 
 def results_table(axes: dict[str, Axis], tuner: Tuner) -> dict[str, UserInput]:

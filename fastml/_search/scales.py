@@ -52,6 +52,11 @@ def _rounded(value: float) -> float:
     return float(f"{value:.3g}")
 
 
+def feasible_start(name: str, limit: float) -> float:
+    """The usual start, or else one step below the limit."""
+    return min(STARTS[name], _rounded(limit / STEPS[name].factor))
+
+
 def default_gammas(kernel: str, X: Matrix) -> list[float]:
     """Around the gamma that makes a typical pair's exponent, or a row's own product, one."""
     unit, sample = Kernel(kernel, gamma=1), thinned(X)

@@ -16,7 +16,7 @@ from fastml._runtime.clock import now
 from fastml._runtime.progress_bar import ProgressBar
 from fastml._runtime.threads import ThreadPool
 from fastml._search.climb import Climb
-from fastml._search.scales import STARTS, starting_gamma
+from fastml._search.scales import STARTS, feasible_start, starting_gamma
 from fastml._search.tuner import Job, Score, Setting, Tuner
 from fastml._tables import column_scales
 from fastml._tables.column_scales import Sensitivities
@@ -25,6 +25,7 @@ from fastml._tables.options import Options
 from fastml._tables.predictor import Predictor
 from fastml._tables.preparation import Preparation
 from fastml._tables.treatment import Treatment
+from fastml._validation.bounds import largest_feasible_nu
 from fastml._validation.labels import class_weights
 
 
@@ -160,6 +161,8 @@ class TableFits:
 
     def _start(self, kernel: str, log: bool) -> Setting:
         setting: Setting = {name: value for name, value in STARTS.items() if name in self._free}
+        if "nu" in setting and self._classes:  # a rare class allows only a small nu
+            setting["nu"] = feasible_start("nu", min(map(self._largest_nu, self._folds)))
         if "gamma" in self._free and kernel != "linear":
             setting["gamma"] = starting_gamma(kernel, self._folds[0].X)
         if "kernel" in self._free:
@@ -167,6 +170,10 @@ class TableFits:
             if kernel == "poly" and not self._own["coef0"]:
                 setting["coef0"] = 1.0
         return {**setting, "log_target": log}
+
+    def _largest_nu(self, fold: _Fold) -> float:
+        labels = np.unique(y := self._data.y[fold.train], return_inverse=True)[1]
+        return largest_feasible_nu(np.bincount(labels, self._weights(y)))
 
     def _first_treatment(self, start: Setting) -> Setting:
         """Scales would change what a given gamma means, and weights a given C."""

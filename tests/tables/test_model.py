@@ -234,3 +234,11 @@ def test_time_spent_compiling_does_not_cut_tuning_short(monkeypatch):
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=list("aby"))
     tuning = TableModel("y", tune=True, max_time=0.5).fit(table).report_["tuning"]
     assert not tuning["reached_max_time"]
+
+
+def test_nu_is_tuned_within_what_a_rare_class_allows():
+    x = np.random.default_rng(0).normal(size=400)
+    table = pd.DataFrame({"x": x, "y": np.where(x > 1.7, "rare", "usual")})
+    report = TableModel("y", model="nusvc", tune=True).fit(table).report_
+    assert report["tuning"]["best"]["nu"] < 2 * np.mean(x > 1.7)
+    assert report["test"]["accuracy"] > 0.97

@@ -16,20 +16,19 @@ from fastml._jit.simd import (
     larger,
     largest,
     load,
-    multiply_add,
     smaller,
     store,
 )
-from fastml._kernels._loops.dense import (
+from fastml._kernels._loops.dense import accumulate, measure_row, measure_strip
+from fastml._kernels._loops.kd_tree import MOST_FEATURES, MOST_ROWS, Boxes
+from fastml._kernels._loops.tiles import (
     STRIP,
     STRIP_BYTES,
-    accumulate,
-    measure_row,
-    measure_strip,
     six_from,
+    six_values,
     strip_of,
+    weighted_rows,
 )
-from fastml._kernels._loops.kd_tree import MOST_FEATURES, MOST_ROWS, Boxes
 from fastml._kernels._loops.transforms import (
     MANHATTAN_DISTANCE,
     SQUARED_DISTANCE,
@@ -94,22 +93,6 @@ def _measure_to_box(
     return not -largest(0.0 - sums) > reach
 
 
-@inlined
-def _add_weighted_rows(
-    tile: Pointer, pitch: int, height: int, weights: Pointer, sums: Pointer
-) -> None:
-    """The weights from `height` on are zero."""
-    a, b, c, d, e, f = strip_of(tile, pitch, six_from(0, height - 1))
-    w0, w1, w2, w3, w4, w5 = weights[0], weights[1], weights[2], weights[3], weights[4], weights[5]
-    for k in range(0, pitch, lanes(tile, VECTOR_BYTES)):
-        part = multiply_add(load(b, k, VECTOR_BYTES), w1, load(a, k, VECTOR_BYTES) * w0)
-        part = multiply_add(load(c, k, VECTOR_BYTES), w2, part)
-        part = multiply_add(load(d, k, VECTOR_BYTES), w3, part)
-        part = multiply_add(load(e, k, VECTOR_BYTES), w4, part)
-        part = multiply_add(load(f, k, VECTOR_BYTES), w5, part)
-        store(sums, k, load(sums, k, VECTOR_BYTES) + part)
-
-
 @helper
 def _add_batch(
     formula: Formula, boxes: Boxes, box: int, boxed: Side, loose: Loose, others: Side,
@@ -143,7 +126,10 @@ def _add_batch(
         if boxed.is_summed:
             for row in range(STRIP):
                 weights[row] = at(others.weights, 0)[near[top + row]] if row < height else 0.0
-            _add_weighted_rows(tile, pitch, height, weights, batch_sums)
+            values, factors = strip_of(tile, pitch, six_from(0, height - 1)), six_values(weights)
+            for k in range(0, pitch, width):
+                part = weighted_rows(values, factors, k)
+                store(batch_sums, k, load(batch_sums, k, VECTOR_BYTES) + part)
         for row in range(height if others.is_summed else 0):
             at(others.sums, 0)[near[top + row]] += dot(at(tile, row * pitch), box_weights, pitch)
     for column in range(pitch if boxed.is_summed else 0):

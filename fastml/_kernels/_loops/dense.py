@@ -20,7 +20,15 @@ from fastml._jit.simd import (
     smaller,
     store,
 )
-from fastml._kernels._loops.tiles import Output, row_length, write_row
+from fastml._kernels._loops.tiles import (
+    STRIP,
+    STRIP_BYTES,
+    Output,
+    row_length,
+    six_from,
+    strip_of,
+    write_strip,
+)
 from fastml._kernels._loops.transforms import (
     DOT,
     MANHATTAN_DISTANCE,
@@ -29,8 +37,6 @@ from fastml._kernels._loops.transforms import (
     to_kernel_values,
 )
 
-STRIP = 6  # six sums of two registers each, plus operands, fill the sixteen registers of AVX2
-STRIP_BYTES = 8 * STRIP  # room for a number for each of its rows
 _TILE_ROW_BYTES = 2048  # a strip's tile then fills a third of the first cache
 _TILE_BYTES = STRIP * _TILE_ROW_BYTES
 _PACKED_FEATURES = 128  # at a time, so that their part of a panel stays in the first cache
@@ -57,24 +63,6 @@ def pack(points: Array, columns: Array, panels: Array) -> None:
                 target = at(panels, top * features + first * width + lane)
                 for feature in range(min(_PACKED_FEATURES, features - first)):
                     target[feature * width] = source[feature]
-
-
-@inlined
-def six_from(top: int, last: int) -> tuple[int, ...]:
-    """A strip's places. At the end, the last is repeated."""
-    return (
-        top, min(top + 1, last), min(top + 2, last),
-        min(top + 3, last), min(top + 4, last), min(top + 5, last),
-    )  # fmt: skip
-
-
-@inlined
-def strip_of(first: Pointer, pitch: int, rows: tuple[int, ...]) -> tuple[Pointer, ...]:
-    a, b, c, d, e, f = rows
-    return (
-        at(first, a * pitch), at(first, b * pitch), at(first, c * pitch),
-        at(first, d * pitch), at(first, e * pitch), at(first, f * pitch),
-    )  # fmt: skip
 
 
 @inlined
@@ -196,5 +184,4 @@ def sweep(
                 norm = norms[rows[top + row]]
                 _to_distances(at(tile, row * pitch), norm, at(panels.norms, first), pitch)
             to_kernel_values(formula, tile, height * pitch)
-            for row in range(height):
-                write_row(output, top + row, first, at(tile, row * pitch), used)
+            write_strip(output, top, height, first, tile, pitch, used)

@@ -4,14 +4,8 @@ from fastml._arrays import Array
 from fastml._jit.decorators import inlined, native
 from fastml._jit.pointers import at, lanes, on_stack
 from fastml._jit.simd import VECTOR_BYTES, filled, load, multiply_add, store
-from fastml._kernels._loops.dense import (
-    STRIP,
-    STRIP_BYTES,
-    measure_row,
-    measure_strip,
-    six_from,
-    strip_of,
-)
+from fastml._kernels._loops.dense import measure_row, measure_strip
+from fastml._kernels._loops.tiles import STRIP, STRIP_BYTES, six_from, strip_of
 from fastml._kernels._loops.transforms import DOT
 
 SUM_BYTES = 256  # enough sums at once to keep the loads busy

@@ -13,7 +13,7 @@ from fastml._arrays import Array
 from fastml._jit.decorators import helper, inlined, native
 from fastml._jit.pointers import CACHE_LINE, Pointer, at, lanes, prefetch
 from fastml._jit.simd import Vector, filled, larger, load, multiply_add, smaller, store, with_sign
-from fastml._kernels._loops.tiles import Output, row_length, write_row
+from fastml._kernels._loops.tiles import STRIP, Output, row_length, write_strip
 from fastml._kernels._loops.transforms import DOT, MANHATTAN_DISTANCE, Formula, to_kernel_values
 
 PANEL_BYTES = 256  # eight AVX2 sums: as many as keep both multiply-add units busy
@@ -223,4 +223,7 @@ def sweep(
                                     formula.measure, left, row, right, column
                                 )
                 to_kernel_values(formula, values, used)
-                write_row(output, top + r, first, values, used)
+                start = r // STRIP * STRIP
+                if r + 1 == min(height, start + STRIP):
+                    strip = at(scratch.tile, start * pitch)
+                    write_strip(output, top + start, r + 1 - start, first, strip, pitch, used)
