@@ -52,6 +52,19 @@ def few_sparse_rows() -> dict[str, object]:
     }
 
 
+def one_row() -> dict[str, object]:
+    X, y = make_classification(5000, 10, flip_y=0.2, random_state=0)
+
+    def timed() -> float:
+        predict = SVC().fit(X, y).predict
+        return seconds(lambda: [predict(X[:1]) for _ in range(1000)], warm=True)
+
+    fast = timed()
+    with patch("fastml._kernels.named._DIRECT_CYCLES", 0):
+        job = "1,000 calls of `predict` on one row, 10 features"
+        return {"path": "Few rows to predict", "job": job, "seconds": fast, "general": timed()}
+
+
 def texts() -> dict[str, object]:
     fit = partial(SVC(C=10, gamma=1.0).fit, text_like(6000, 100_000, 150)[0], np.arange(6000) % 10)
     job = "`SVC`, 6,000 rows of 150 entries, 10 classes"
@@ -68,7 +81,7 @@ def fast_paths() -> list[dict[str, object]]:
         fit = partial(model.fit, X / X.std(), y)
         job = f"`{type(model).__name__}`, {rows:,} rows, {features} features, {classes} classes"
         results.append({"path": path, "job": job, **_with_and_without(fit, limits)})
-    return [*results[:3], texts(), *results[3:], few_sparse_rows()]
+    return [*results[:3], texts(), *results[3:], few_sparse_rows(), one_row()]
 
 
 if __name__ == "__main__":

@@ -12,7 +12,9 @@ from fastml._arrays import Array, Matrix, read_only, row_blocks
 
 
 def sparse_rows(X: sp.csr_array) -> SparseRows:
-    return SparseRows(read_only(X.data), read_only(X.indices), read_only(X.indptr))
+    if X.data.flags.writeable or X.indices.flags.writeable or X.indptr.flags.writeable:
+        return SparseRows(read_only(X.data), read_only(X.indices), read_only(X.indptr))
+    return SparseRows(X.data, X.indices, X.indptr)
 
 
 class LinearScores:

@@ -112,7 +112,10 @@ class KernelClassifier(Classifier, KernelMachine):
             count := pairs if self._is_multilabel else len(model.class_sizes)
         ):
             raise ValueError(f"classes_ must have {count} entries.")
-        if (np.size(self.probA_), np.size(self.probB_)) not in ((0, 0), (pairs, pairs)):
+        if (np.asarray(self.probA_).size, np.asarray(self.probB_).size) not in (
+            (0, 0),
+            (pairs, pairs),
+        ):
             raise ValueError(f"probA_ and probB_ must have {pairs} value(s) each, one per pair.")
         with ThreadPool(self.n_jobs) as pool:
             if rows * pairs <= DECISIONS_AT_ONCE:
@@ -131,10 +134,7 @@ class KernelClassifier(Classifier, KernelMachine):
     def _winners_of_rows(self, model: KernelModel, X: UserInput, pool: ThreadPool) -> Array:
         if self._is_multilabel or self._calibrates or (screen := screen_for(model, X)) is None:
             return self._winners(model.decisions(X, pool))
-        winners = self._winners(rough := screen.decisions(X, pool))
-        if len(unsure := screen.unsure(rough, winners)):
-            winners[unsure] = self._winners(model.decisions(X[unsure], pool))
-        return winners
+        return screen.winners(X, pool, lambda rows: self._winners(model.decisions(rows, pool)))
 
     def _winners(self, decisions: Array) -> Array:
         if self._calibrates and len(self.probA_):

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags, assert_all_finite, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from fastml._algebra._loops.matrices import add_intercepts
 from fastml._algebra.linear_scores import LinearScores
-from fastml._arrays import Array, Matrix, MatrixLike, UserInput, all_finite
+from fastml._arrays import Array, Matrix, MatrixLike, UserInput, read_only
 from fastml._estimators.fitting import Estimator
 from fastml._estimators.lazy import Classifier, by_partition
 from fastml._migrations import State
@@ -32,15 +33,13 @@ class LinearModel(Estimator):
         if "coef_" not in vars(self):
             check_is_fitted(self, "coef_")
         X = estimator_table(self, X, fitting=False, keep_float32=True)
-        weights, intercepts = self._weights(), np.asarray(self.intercept_).ravel()
+        weights, intercepts = self._weights(), np.asarray(self.intercept_, np.float64).ravel()
         if weights.shape[1:] != X.shape[1:] or len(intercepts) not in (1, weights.shape[0]):
             raise ValueError(
                 f"X has {X.shape[1]} features, but coef_ has shape {np.shape(self.coef_)} and "
                 f"intercept_ has {len(intercepts)} value(s)."
             )
-        with np.errstate(over="ignore", invalid="ignore"):
-            scores = LinearScores(weights)(X) + intercepts
-        if not all_finite(scores):
+        if not add_intercepts(scores := LinearScores(weights)(X), read_only(intercepts)):
             raise ValueError("The model's scores overflow float64. Scale the data.")
         return scores
 

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.utils import assert_all_finite
 from sklearn.utils.validation import validate_data
 
-from fastml._arrays import Matrix, MatrixLike, is_dask
+from fastml._arrays import Matrix, MatrixLike, all_finite, is_dask
 from fastml._linear.design import Design
 from fastml._linear.examples import Examples, Part
 from fastml._runtime.memory import require_memory
@@ -55,8 +55,10 @@ def read_examples(
 def _finite_design(X: Matrix, pool: ThreadPool) -> Design:
     require_memory(8 * _COEFS_HELD * X.shape[1], f"A model of {X.shape[1]:,} features")
     design = Design(X, pool)
-    # Zero times a value is NaN unless the value is finite, and this pass is threaded.
-    if not (design.dots(design.zero_coefs(1)[0], np.empty(design.rows)) == 0).all():
+    values = X.reshape(-1) if isinstance(X, np.ndarray) else X.data
+    are_finite: list[bool] = []
+    pool.over_rows(lambda part: are_finite.append(all_finite(values[part, None])), len(values), 1)
+    if not all(are_finite):
         assert_all_finite(X, input_name="X")
     return design
 

@@ -12,8 +12,9 @@ from typing import ClassVar
 import numpy as np
 import scipy.sparse as sp
 
+from fastml._algebra._loops.matrices import add_intercepts
 from fastml._algebra.linear_scores import LinearScores
-from fastml._arrays import Array, Matrix, MatrixLike, UserInput, all_finite, count_rows, frozen
+from fastml._arrays import Array, Matrix, MatrixLike, UserInput, count_rows, frozen
 from fastml._kernels._loops import pair_sums
 from fastml._kernels.functions import LINEAR, Kernel, is_named, require_finite
 from fastml._kernels.named import NamedOperator
@@ -69,9 +70,7 @@ class KernelModel:
 
     def decisions(self, X: MatrixLike, pool: ThreadPool) -> Array:
         """Rows x pairs, for validated rows."""
-        out = self._sums(X, pool)
-        out += self.intercepts
-        require_finite(all_finite(out))
+        require_finite(add_intercepts(out := self._sums(X, pool), self.intercepts))
         return out
 
     def coefficients_by_pair(self) -> sp.csr_array:
@@ -89,6 +88,8 @@ class KernelModel:
         elif self.coefficients.size and self._pair_models:
             for pair, model in enumerate(self._pair_models):
                 out[:, pair] = model._sums(X, pool)[:, 0]
+        elif self.coefficients.size and self._operator.takes_directly(X):
+            self._add_decisions(self._operator.block_for(X), out)
         elif self.coefficients.size:
             for part, operator in self._operator.with_rows(X):
                 self._add_pair_sums(operator, out[part], pool)
@@ -104,15 +105,18 @@ class KernelModel:
             for top in range(share.start, share.stop, height):
                 part = slice(top, min(top + height, share.stop))
                 operator.fill(rows[part], None, values := space[: part.stop - top], ThreadPool(1))
-                if self.has_row_per_pair:
-                    out[part] += self._coefficient_products.block_for(values)
-                else:
-                    pair_sums.add_decisions(values, *self._packed_coefficients, out[part])
+                self._add_decisions(values, out[part])
 
         if operator.thread_safe:
             pool.over_rows(work, len(rows), count * (operator.cycles + slots / 8))
         else:
             work(slice(0, len(rows)))
+
+    def _add_decisions(self, values: Array, out: Array) -> None:
+        if self.has_row_per_pair:
+            out += self._coefficient_products.block_for(values)
+        else:
+            pair_sums.add_decisions(values, *self._packed_coefficients, out)
 
     @cached_property
     def _linear_scores(self) -> LinearScores:

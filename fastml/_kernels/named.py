@@ -9,9 +9,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastml._algebra.hashed_features import HASHED_FROM
-from fastml._arrays import Array, Matrix, as_dense, mixed_order, round_up, row_blocks
+from fastml._arrays import Array, Matrix, UserInput, as_dense, mixed_order, round_up, row_blocks
 from fastml._kernels._loops import linear
 from fastml._kernels._loops.sparse import TILE_ROWS
+from fastml._kernels._loops.tiles import Output
 from fastml._kernels._loops.transforms import Formula
 from fastml._kernels.boxes import BoxedRows, Boxing
 from fastml._kernels.functions import Kernel
@@ -47,6 +48,7 @@ _LONG_RUN = 256  # columns; they often come by class, and sums of one sign cost 
 # A cache's columns are cut into stretches, so that threads need not all read the same ones.
 _STRETCH, _MOST_STRETCHES = 2048, 8
 _FEWEST_BANDS = 6  # of a symmetric product; each one's corner is computed whole
+_DIRECT_CYCLES = 1_000_000  # of a prediction; so little work needs neither threads nor blocks
 _MOST_ROWS = 1 << 20  # of other rows at a time; each has a number, and a sparse one a norm
 
 
@@ -220,6 +222,33 @@ class NamedOperator(KernelOperator):
         for part in row_blocks(count, X.size / count if sparse else width, VALUES_AT_ONCE):
             block = X[part].astype(self.dtype, copy=False)
             yield part, self._between(sp.csr_array(block) if sparse else as_dense(block))
+
+    def takes_directly(self, X: UserInput) -> bool:
+        is_few = type(X) is np.ndarray and len(X) <= self._most_direct_rows
+        return is_few and (X.dtype, X.shape[1]) == (self.dtype, self._columns.shape[1])
+
+    def add_product_for(self, X: UserInput, weights: Array, sums: Array, pool: ThreadPool) -> None:
+        if self.takes_directly(X):
+            self._sweep_directly(X, summed_into(padded(weights, self.dtype), sums))
+        else:
+            super().add_product_for(X, weights, sums, pool)
+
+    def block_for(self, X: UserInput, out: Array | None = None) -> Array:
+        if not self.takes_directly(X):
+            return super().block_for(X, out)
+        out = np.empty((len(X), self.column_count), self.dtype) if out is None else out
+        self._sweep_directly(X, stored_in(out))
+        return out
+
+    def _sweep_directly(self, X: Array, output: Output) -> None:
+        columns = self._columns
+        columns.sweep_all(DensePoints(columns.formula, X), np.arange(len(X)), output)
+
+    @cached_property
+    def _most_direct_rows(self) -> float:
+        if self.indexes_columns or self._column_boxing.is_worthwhile:
+            return 0
+        return _DIRECT_CYCLES / (self.cycles * self.column_count + 1)
 
     def _between(self, X: Matrix) -> KernelOperator:
         formula, columns = self._kernel.formula, self._columns

@@ -99,9 +99,13 @@ class KernelOperator(ABC):
         self.fill(np.arange(self.column_count), None, out, pool)
         return out
 
+    def takes_directly(self, X: MatrixLike) -> bool:
+        """Whether X has so few rows that the next two methods do without `with_rows`."""
+        return False
+
     def block_for(self, X: MatrixLike, out: Array | None = None) -> Array:
         """K(X, every column), on the calling thread."""
-        out = np.empty((count_rows(X), self.column_count)) if out is None else out
+        out = np.empty((count_rows(X), self.column_count), self.dtype) if out is None else out
         for part, operator in self.with_rows(X):
             operator.fill(np.arange(part.stop - part.start), None, out[part], ThreadPool(1))
         return out

@@ -1,13 +1,17 @@
 """Dual coordinate descent with shrinking, for L2-penalised SVMs on wide data.
 
 The method is that of Hsieh et al. (2008), and of Keerthi et al. (2008) for several classes.
+
+The intercept is a feature that every row has. Where it is a large part of their length, as for
+normalised texts, it would shorten every step. So it is held back by a proximal term, which is
+centred afresh after each epoch, and it follows the duals only by a share of their moves.
 """
 
 import math
 
 import numpy as np
 
-from fastml._arrays import Array, inner
+from fastml._arrays import Array, dot, inner
 from fastml._linear._loops.margins import CoordinateState
 from fastml._linear._loops.shuffling import shuffle
 from fastml._linear.design import Design
@@ -18,6 +22,8 @@ _MOST_PASSES = 300  # over all rows; by then Newton's method would have finished
 _TRIAL_PASSES, _HOPELESS_GAP = 60, 0.3  # still that far off by then, its progress is too slow
 _CHEAPEST_EPOCH = 0.05  # of a pass: what a shrunk epoch counts as, at least
 _EPOCHS_PER_CHECK = 40  # so that rows shrunk by mistake come back
+_INTERCEPT_LENGTH = 0.05  # of the rows' mean squared length
+_LOSS_OVER_PROXIMAL = 20  # in curvature; a stronger proximal term would itself slow the intercept
 _SLACK_SHARE = 0.2  # of the last epoch's largest move
 
 
@@ -36,18 +42,24 @@ def solve_by_coordinates(
     w, lengths = coefs[:, :size], design.squared_lengths()
     bias = 1 / penalties[-1] if size > design.features else 0.0
     w[:] = loss.dual_sum()[:, :size] / penalties
-    state = CoordinateState(lengths, bias, design.features, coefs, loss.duals)
+    wanted = max(_INTERCEPT_LENGTH * lengths.mean(), _LOSS_OVER_PROXIMAL / loss.mass)
+    share = wanted / bias if wanted < bias else 1.0
+    state = CoordinateState(lengths, share * bias, design.features, coefs, loss.duals)
+    intercepts = coefs[:, design.features]
+    implied = intercepts.copy()  # by the duals
     all_rows = np.flatnonzero(loss.costs[: design.rows])
     active, slack, passes, unchecked = all_rows.copy(), math.inf, 0.0, 0
     random = np.random.default_rng(seed)
     while True:
-        sums = np.zeros(2)
+        intercepts += share * (implied - intercepts)
+        sums, before = np.zeros(2), intercepts.copy()
         shuffle(active, int(random.integers(1 << 62)))
         for chunk in design.chunks(
             active, extra_cost=(design.row_entries + 30) * (loss.outputs - 1)
         ):
             design.pool.checkpoint()
             loss.coordinate_steps(design, chunk, state, slack, sums)
+        implied += (intercepts - before) / share
         passes += max(_CHEAPEST_EPOCH, len(active) / len(all_rows))
         unchecked, monitor.iterations = unchecked + 1, math.ceil(passes)
         active, slack = active[active >= 0], _SLACK_SHARE * sums[1]
@@ -61,6 +73,7 @@ def solve_by_coordinates(
         ):
             loss.score(coefs, loss.scores)
             value, gap = loss.value_and_gap()
+            gap += penalties[-1] * dot(implied - intercepts, implied - intercepts) / 2
             if monitor.record(coefs, value + inner(w, penalties * w) / 2, gap):
                 return True
             if exhausted or (passes >= _TRIAL_PASSES and monitor.gap > _HOPELESS_GAP):

@@ -1,18 +1,19 @@
 """Predicted classes in float32, for the rows whose class its rounding cannot change."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fastml._arrays import Array, row_blocks
+from fastml._arrays import Array, read_only, row_blocks
 from fastml._kernels.error_bound import ErrorBound
 from fastml._kernels.functions import is_named
 from fastml._kernels.model import KernelModel
 from fastml._kernels.named import NamedOperator
 from fastml._kernels.operator import VALUES_AT_ONCE
-from fastml._multiclass._loops.votes import list_narrow_wins
+from fastml._multiclass._loops.votes import find_clear_winners, move_rows
 from fastml._runtime.threads import ThreadPool
 
 _FEWEST_ROWS, _FEWEST_VALUES = 1000, 1 << 22  # fewer do not repay making the float32 model
@@ -79,12 +80,13 @@ class Screen:
         if X.size > VALUES_AT_ONCE and len(X) > 1:
             parts = row_blocks(len(X), X.shape[1], VALUES_AT_ONCE)
             return np.concatenate([self.decisions(X[part], pool) for part in parts])
-        with np.errstate(over="ignore"):  # an infinite distance gives the right value, zero
-            np.subtract(X, self.centre, out=(moved := np.empty(X.shape, np.float32)))
+        # An infinite distance gives the right value, zero.
+        move_rows(read_only(X), self.centre, moved := np.empty(X.shape, np.float32))
         return self.rough.decisions(moved, pool)
 
-    def unsure(self, decisions: Array, winners: Array) -> Array:
-        """The rows whose winner does not beat every other class by more than the bound."""
-        rows = np.empty(len(winners), np.int64)
-        classes = len(self.rough.class_sizes)
-        return rows[: list_narrow_wins(decisions, winners, classes, self.error_bounds, rows)]
+    def winners(self, X: Array, pool: ThreadPool, exactly: Callable[[Array], Array]) -> Array:
+        """`exactly` gets the rows in which no class beats all others by more than the bound."""
+        winners, classes = np.empty(len(X), np.intp), len(self.rough.class_sizes)
+        if find_clear_winners(self.decisions(X, pool), self.error_bounds, classes, winners):
+            winners[winners < 0] = exactly(X[winners < 0])
+        return winners

@@ -23,18 +23,20 @@ def user_csr(*args: object, **options: object) -> sp.csr_array:
 
 def plain_csr(X: UserInput) -> sp.csr_array | None:
     """`checked_csr` in microseconds, if X has rows of finite float64 values and needs no change."""
-    if type(X) not in (sp.csr_array, sp.csr_matrix) or len(X.shape) != 2:
+    if type(X) not in (sp.csr_array, sp.csr_matrix) or len(shape := X.shape) != 2:
         return None
-    (rows, width), parts = X.shape, (X.data, X.indices, X.indptr)
+    for part in X.data, X.indices, X.indptr:
+        if not (type(part) is np.ndarray and part.ndim == 1 and part.flags.carray):
+            return None
     if not (
-        all(type(part) is np.ndarray and part.ndim == 1 and part.flags.carray for part in parts)
-        and (X.data.dtype, X.indices.dtype, X.indptr.dtype) in _PLAIN_TYPES
-        and 0 < rows == len(X.indptr) - 1
-        and csr.is_canonical(sparse_rows(X), width)
+        (X.data.dtype, X.indices.dtype, X.indptr.dtype) in _PLAIN_TYPES
+        and 0 < shape[0] == len(X.indptr) - 1
+        and csr.is_canonical(rows := sparse_rows(X), shape[1])
     ):
         return None
     view = object.__new__(sp.csr_array)  # the constructor would check it all again
     vars(view).update(vars(X))
+    view.data, view.indices, view.indptr = rows
     return view
 
 

@@ -1,4 +1,4 @@
-"""Moving and combining kernel values that are already in memory."""
+"""Moving and combining kernel values and scores that are already in memory."""
 
 from fastml._algebra._loops.vectors import copy
 from fastml._arrays import Array
@@ -85,3 +85,14 @@ def complete_symmetric(block: Array, known: Array, unknown: Array, corner: Array
             values[known[j]] = block[known[j], unknown[i]]
         for j in range(len(unknown)):
             values[unknown[j]] = corner[i, j]
+
+
+@native
+def add_intercepts(scores: Array, intercepts: Array) -> bool:
+    """To every row, one for each column or one for all. Returns whether all sums are finite."""
+    step, is_finite = len(intercepts) > 1, True
+    for row in range(len(scores)):
+        for column in range(scores.shape[1]):
+            scores[row, column] += intercepts[column * step]
+            is_finite &= scores[row, column] * 0.0 == 0
+    return is_finite

@@ -22,8 +22,7 @@ from fastml._jit.simd import (
 )
 
 ROW_BYTES = 8 * ROW_LANES
-_RUN = 2 * ROW_LANES
-_SHORT_ROW = 24  # entries
+_SHORT_ROW = 40  # entries
 _PREFETCHED_BYTES = 1024  # of a row; the processor follows a longer one by itself
 
 
@@ -93,19 +92,18 @@ row_dot = by_form(_dense_dot, _sparse_dot)
 def _branchless_sparse_dot(X: SparseRows, row: int, coef: Pointer) -> float:
     values, count = entries(X, row)
     features = at(X.indices, at(X.indptr, row)[0])
-    if at(X.indptr, row)[1] + _RUN > len(X.indices):
+    if at(X.indptr, row)[1] + ROW_LANES > len(X.indices):
         return row_dot(X, row, coef)
-    sums, first = filled(coef, 0.0, ROW_BYTES), 0
+    sums, k = filled(coef, 0.0, ROW_BYTES), 0
     while True:
-        for k in (first, first + ROW_LANES):
-            sums = multiply_add(load_row(values, k, count - k), picked(coef, at(features, k)), sums)
-        first += _RUN
-        if first >= count:
+        sums = multiply_add(load_row(values, k, count - k), picked(coef, at(features, k)), sums)
+        k += ROW_LANES
+        if k >= count:
             return total(sums)
 
 
 branchless_row_dot = by_form(_dense_dot, _branchless_sparse_dot)
-"""`row_dot` in runs that pass a row's end, so that short rows in random order all branch alike."""
+"""`row_dot` in runs that pass a row's end, so that short rows in random order branch seldom."""
 
 
 def _dense_add(X: Array, row: int, factor: float, coef: Pointer) -> None:
@@ -209,10 +207,11 @@ def _sparse_prefetch(X: SparseRows, row: int, later_row: int) -> None:
     prefetch(at(X.indptr, 0), later_row)
     values, count = entries(X, row)
     features = at(X.indices, at(X.indptr, row)[0])
-    for k in range(0, _SHORT_ROW + 1, 8):  # whatever the length, since that cannot be predicted
-        prefetch(values, min(k, count))
-        prefetch(features, min(k, count))
-    for k in range(_SHORT_ROW + 8, min(count, lanes(values, _PREFETCHED_BYTES)), 8):
+    for k in (0, count):  # a short row's length cannot be predicted, so it decides no branch
+        prefetch(values, k)
+        prefetch(features, k)
+    prefetch(values, count // 2)
+    for k in range(8, min(count, lanes(values, _PREFETCHED_BYTES)) if count > _SHORT_ROW else 0, 8):
         prefetch(values, k)
         prefetch(features, k)
 

@@ -1,4 +1,4 @@
-"""Max-wins voting among the pairs of classes."""
+"""Max-wins voting among the pairs of classes, and the loops of its float32 screen."""
 
 from fastml._arrays import Array
 from fastml._jit.decorators import native
@@ -33,20 +33,27 @@ def count_votes(decisions: Array, with_confidence: bool, scores: Array) -> None:
 
 
 @native
-def list_narrow_wins(
-    decisions: Array, winners: Array, classes: int, bounds: Array, rows: Array
-) -> int:
-    """List the rows whose winner leads some class by no more than that pair's bound.
+def find_clear_winners(decisions: Array, bounds: Array, classes: int, winners: Array) -> int:
+    """For rows x pairs, the class that leads every other by more than that pair's bound.
 
-    `decisions` is rows x pairs. Returns how many rows it lists.
+    A row without one gets -1. Returns the number of those.
     """
-    count, sign = 0, -1 if classes == 2 else 1  # for two classes, a model's sign is turned round
+    unclear, sign = 0, -1 if classes == 2 else 1  # for two classes, a model's sign is turned round
     for row in range(len(winners)):
-        own, is_narrow = winners[row], False
+        own, is_clear = 0, True
+        for other in range(1, classes):  # only the last class standing can have beaten all
+            own = own if sign * decisions[row, pair_of(own, other - 1, classes)] > 0 else other
         for slot in range(classes - 1):
             pair = pair_of(own, slot, classes)
-            lead = decisions[row, pair] * (-sign if slot < own else sign)
-            is_narrow |= lead <= bounds[pair]
-        rows[count] = row
-        count += is_narrow
-    return count
+            is_clear &= decisions[row, pair] * (-sign if slot < own else sign) > bounds[pair]
+        winners[row] = own if is_clear else -1
+        unclear += not is_clear
+    return unclear
+
+
+@native
+def move_rows(X: Array, centre: Array, out: Array) -> None:
+    """out = X - centre, which may round to infinity."""
+    for row in range(len(X)):
+        for feature in range(X.shape[1]):
+            out[row, feature] = X[row, feature] - centre[feature]
