@@ -36,8 +36,8 @@ _LOOPS: dict[tuple[Any, str], Callable[..., tuple[int, Any]]] = {
     (sparse, "sweep"): lambda _, left, rows, right, index, scratch, out: (
         _values(rows, len(index.columns), out), None,
     ),
-    (boxed, "add_products"): lambda _, reach, boxes, first, stop, own, loose, others: (
-        len(loose.rows) * int(boxes.starts[stop] - boxes.starts[first]), loose.points,
+    (boxed, "add_products"): lambda _, reach, boxes, chosen, own, loose, others: (
+        len(loose.rows) * int(np.diff(boxes.starts)[chosen].sum()), loose.points,
     ),
 }  # fmt: skip
 

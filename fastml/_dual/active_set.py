@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastml._arrays import Array
+from fastml._arrays import Array, thinned
 from fastml._dual._loops import selection
 from fastml._dual._loops.variables import Variables
 from fastml._dual.cache import KernelRows
@@ -14,9 +14,7 @@ from fastml._kernels.functions import require_finite
 # less often, and many at a time.
 _CACHED_GAP = 0.6
 _NARROW_KERNEL = 0.25  # the share of its values that are not negligible
-_NEIGHBOURS, _WORST_SHARE = 1024, 0.1  # the size of a set of neighbours; its part from elsewhere
-_MOST_CENTRES, _FAINTEST_NEIGHBOUR = 8, 1e-6  # a kernel value
-_NEARLY_VIOLATING = 0.05  # of the gap; the moves of its neighbours may well move such a variable
+_WORTH_THREADS, _CYCLES_PER_VARIABLE, _SAMPLE = 120_000, 5, 2048
 
 
 class ActiveSet:
@@ -39,11 +37,28 @@ class ActiveSet:
         if self.fixed_mass:
             epsilon = selection.mass_multiplier(self.variables)
             self.variables = self.variables._replace(epsilon=epsilon)
-        self.top, self.bottom, self.free, self.violators = selection.measure_violations(
-            self.variables, self.gains, self.losses
+        self.top, self.bottom, self.free, self.violators = (
+            selection.measure_violations(self.variables, self.gains, self.losses)
+            if self.size < _WORTH_THREADS
+            else self._measured_in_parts()
         )
         self.gap: float = self.top - self.bottom
         require_finite(self.gap < math.inf)
+
+    def _measured_in_parts(self) -> tuple[float, float, int, int]:
+        """The violators are counted in a sample, since the parts do not know each other's gaps."""
+        (alpha, gradient, low, high, epsilon), found = self.variables, []
+
+        def work(part: slice) -> None:
+            own = Variables(alpha[part], gradient[part], low[part], high[part], epsilon)
+            found.append(selection.measure_violations(own, self.gains[part], self.losses[part]))
+
+        self.kernel_rows.pool.over_rows(work, self.size, _CYCLES_PER_VARIABLE)
+        tops, bottoms, free, _ = np.transpose(found)
+        top, bottom = float(tops.max()), float(bottoms.min())
+        gains, losses = thinned(self.gains, _SAMPLE), thinned(self.losses, _SAMPLE)
+        share = np.count_nonzero((gains >= bottom) | (losses <= top)) / len(gains)
+        return top, bottom, int(free.sum()), int(share * self.size)
 
     def update_gradient(self, moved: Array, moves: Array) -> None:
         self.kernel_rows.add_product(moved, -moves, self.variables)
@@ -60,40 +75,17 @@ class ActiveSet:
     def violating(self) -> Array:
         return (self.gains >= self.bottom) | (self.losses <= self.top)
 
+    def excess(self, places: Array | slice = slice(None)) -> Array:
+        """How far each variable's slope lies beyond the middle, in a direction that is open."""
+        excess = self.gains[places] - self.middle
+        return np.maximum(excess, self.middle - self.losses[places], out=excess)
+
     def takes_neighbours(self, size: int) -> bool:
         return self.free > size and self.kernel_rows.operator.near_share < _NARROW_KERNEL
 
-    def select_working_set(self, size: int, previous: Array) -> Array:
-        if size == self.size:
-            return np.arange(size)
-        if self.takes_neighbours(size):
-            return self._select_neighbours(min(size, _NEIGHBOURS))
-        return self._select_worst(size, previous)
-
-    def _select_neighbours(self, size: int) -> Array:
-        """Under a narrow kernel, the worst violators are too far apart to act on each other.
-
-        So most of the set is the neighbours of a few of them. The rest keep the sum in balance.
-        """
-        excess = np.maximum(self.gains - self.middle, self.middle - self.losses)
-        worst = self._select_worst(int(size * _WORST_SHARE), np.empty(0, np.int64))
-        chosen, room, rows = [worst], size - len(worst), self.kernel_rows.rows
-        least, closeness = -_NEARLY_VIOLATING * self.gap, np.empty(self.size)
-        for _ in range(_MOST_CENTRES):
-            centre = excess.argmax()
-            if room < _WORST_SHARE * size or excess[centre] < least:
-                break
-            closeness.fill(0)
-            self.kernel_rows.add_uncached_product(rows[[centre]], np.ones(1), closeness)
-            near = np.flatnonzero(closeness > _FAINTEST_NEIGHBOUR)
-            near = near[excess[near] >= least]
-            if len(near) > room:
-                near = near[np.argpartition(-closeness[near], room)[:room]]
-            chosen.append(near)
-            excess[near], room = -np.inf, room - len(near)
-        return np.unique(np.concatenate(chosen))
-
-    def _select_worst(self, size: int, previous: Array) -> Array:
+    def select_worst(self, size: int, previous: Array) -> Array:
+        if size >= self.size:
+            return np.arange(self.size)
         chosen, gains, losses = np.empty(size, np.int64), self.gains, self.losses
         if (uncached := self.kernel_rows.worth_avoiding(self.free)) is not None:
             previous = previous[~uncached[previous]]

@@ -15,6 +15,7 @@ from fastml._dual.cache import CachedKernelRows, KernelRows
 from fastml._dual.compiled import run_compiled_rounds
 from fastml._dual.context import Context
 from fastml._dual.kkt_check import KKTCheck
+from fastml._dual.neighbours import select_neighbours
 from fastml._dual.outer_loop import Rounds, run_rounds
 from fastml._dual.problem import Problem, Settings
 from fastml._dual.working_set import ONE_BLOCK, WorkingSetSolver, largest_set, set_size
@@ -142,7 +143,11 @@ class _ActiveSetRounds(Rounds):
             return self._solve_shrunk(target)
         if self._may_compile():
             return self._run_compiled(target)
-        self._working_set = active.select_working_set(self._size, self._working_set)
+        self._working_set = (
+            select_neighbours(active, self._size)
+            if active.takes_neighbours(self._size)
+            else active.select_worst(self._size, self._working_set)
+        )
         # Sorted, so that the rows are read in order.
         moved, moves = self._set_solver.solve(active, np.sort(self._working_set), target)
         self._method.kkt_check.record(moves)

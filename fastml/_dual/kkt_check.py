@@ -66,8 +66,7 @@ class KKTCheck:
         if self._needs_spot_check and unshrunk.gap <= tol:
             self._spot_check(unshrunk)
         while unshrunk.gap <= tol:
-            excess = np.maximum(unshrunk.gains - unshrunk.middle, unshrunk.middle - unshrunk.losses)
-            uncertain = ~(excess + self._bounds <= tol / 2) & (self._bounds != 0)
+            uncertain = ~(unshrunk.excess() + self._bounds <= tol / 2) & (self._bounds != 0)
             if not np.count_nonzero(uncertain):
                 return True
             self.recompute(unshrunk, np.flatnonzero(uncertain))

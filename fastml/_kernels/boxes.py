@@ -7,7 +7,7 @@ from typing import cast
 
 import numpy as np
 
-from fastml._arrays import Array, aligned_empty, round_up, row_blocks, thinned
+from fastml._arrays import Array, aligned_empty, mixed_order, round_up, row_blocks, thinned
 from fastml._jit.decorators import Compiled
 from fastml._jit.simd import VECTOR_BYTES
 from fastml._kernels._loops import boxed, kd_tree
@@ -135,7 +135,7 @@ class BoxedRows:
         offsets[:] = sizes.cumsum() - sizes
         self._boxes = self._boxes._replace(values=aligned_empty((int(sizes.sum()),), dtype))
         self._for_all_boxes(kd_tree.pack, pool)
-        self._unused = boxed.Side(False, nothing, np.empty(0))
+        self._unused, self._mixed = boxed.Side(False, nothing, np.empty(0)), mixed_order(self._count)
 
     def add_product(
         self, points: Points, columns: Array, weights: Array, sums: Array, pool: ThreadPool
@@ -160,7 +160,7 @@ class BoxedRows:
         def work(share: slice) -> None:
             for part in row_blocks(share.stop - share.start, 1, _LOOSE_AT_ONCE):
                 others = self._unused._replace(is_summed=True, sums=sums[share][part])
-                self._sweep(0, self._count, own, _loose(points, rows[share][part]), others)
+                self._sweep(np.arange(self._count), own, _loose(points, rows[share][part]), others)
 
         pool.over_rows(work, len(rows), self._count * self._cycles(1))
 
@@ -179,11 +179,13 @@ class BoxedRows:
         self, boxes: slice, own: boxed.Side, loose: boxed.Loose, others: boxed.Side,
         pool: ThreadPool,
     ) -> None:  # fmt: skip
-        def work(part: slice) -> None:
-            self._sweep(boxes.start + part.start, boxes.start + part.stop, own, loose, others)
-
-        cycles = self._cycles(len(loose.rows))
-        pool.over_rows(work, boxes.stop - boxes.start, cycles, fewest=1, uneven=True)
+        count = boxes.stop - boxes.start
+        # The near boxes lie together, and every thread should get some of them.
+        order = self._mixed if count == self._count else boxes.start + mixed_order(count)
+        pool.over_rows(
+            lambda part: self._sweep(np.sort(order[part]), own, loose, others),
+            count, self._cycles(len(loose.rows)), fewest=1, uneven=True,
+        )  # fmt: skip
 
     def _add_both_ways(
         self, count: int, own: boxed.Side, loose: boxed.Loose, others: boxed.Side, pool: ThreadPool
@@ -191,15 +193,15 @@ class BoxedRows:
         """With the first `count` boxes. Returns the loose rows' sums."""
 
         def work(first: int, stop: int, sums: Array) -> None:
-            self._sweep(first, stop, own, loose, boxed.Side(True, others.weights, sums))
+            self._sweep(np.arange(first, stop), own, loose, boxed.Side(True, others.weights, sums))
 
         return pool.sum_over_rows(work, count, self._cycles(len(loose.rows)), (len(loose.rows),))
 
     def _sweep(
-        self, first: int, stop: int, own: boxed.Side, loose: boxed.Loose, others: boxed.Side
+        self, chosen: Array, own: boxed.Side, loose: boxed.Loose, others: boxed.Side
     ) -> None:
         boxed.add_products(
-            self._points.formula, self._reach, self._boxes, first, stop, own, loose, others
+            self._points.formula, self._reach, self._boxes, chosen, own, loose, others
         )
 
     def _cycles(self, loose_rows: int) -> float:

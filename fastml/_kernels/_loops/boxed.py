@@ -139,10 +139,10 @@ def _add_batch(
 
 @native
 def add_products(
-    formula: Formula, reach: float, boxes: Boxes, first: int, stop: int, boxed: Side, loose: Loose,
+    formula: Formula, reach: float, boxes: Boxes, chosen: Array, boxed: Side, loose: Loose,
     others: Side,
 ) -> None:  # fmt: skip
-    """Between the boxes from `first` to `stop` and the loose rows, whose side is `others`."""
+    """Between the `chosen` boxes and the loose rows, whose side is `others`."""
     points, count = loose.points, len(loose.rows)
     width, measures = lanes(points, VECTOR_BYTES), on_stack(points, _BATCH_BYTES)
     scratch = _Scratch(
@@ -151,7 +151,8 @@ def add_products(
         on_stack(points, _BOX_BYTES), on_stack(boxed.sums, _BOX_BYTES),
     )  # fmt: skip
     near, constants = scratch.near, scratch.constants
-    for box in range(first, stop):
+    for place in range(len(chosen)):
+        box = chosen[place]
         places, size = at(boxes.order, boxes.starts[box]), boxes.starts[box + 1] - boxes.starts[box]
         waiting, is_reached = 0, False
         for top in range(0, count, width):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fastml._algebra._loops.vectors import dot
 from fastml._arrays import Array
 from fastml._jit.decorators import inlined, native
-from fastml._jit.pointers import Pointer, at, lanes, on_stack
+from fastml._jit.pointers import CACHE_LINE, Pointer, at, lanes, on_stack, prefetch
 from fastml._jit.simd import (
     VECTOR_BYTES,
     Vector,
@@ -40,6 +40,7 @@ from fastml._kernels._loops.transforms import (
 _TILE_ROW_BYTES = 2048  # a strip's tile then fills a third of the first cache
 _TILE_BYTES = STRIP * _TILE_ROW_BYTES
 _PACKED_FEATURES = 128  # at a time, so that their part of a panel stays in the first cache
+_AHEAD = 4  # scattered rows that are fetched early
 _PANEL_GROUP_BYTES = 256 * 1024  # what every strip reads again should stay in the second cache
 
 
@@ -60,6 +61,9 @@ def pack(points: Array, columns: Array, panels: Array) -> None:
         for first in range(0, features, _PACKED_FEATURES):
             for lane in range(width):
                 source = at(points, columns[min(top + lane, len(columns) - 1)] * features + first)
+                soon = at(points, columns[min(top + lane + _AHEAD, len(columns) - 1)] * features + first)
+                for feature in range(0, min(_PACKED_FEATURES, features - first), lanes(points, CACHE_LINE)):
+                    prefetch(soon, feature)
                 target = at(panels, top * features + first * width + lane)
                 for feature in range(min(_PACKED_FEATURES, features - first)):
                     target[feature * width] = source[feature]
