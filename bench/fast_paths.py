@@ -65,6 +65,20 @@ def one_row() -> dict[str, object]:
         return {"path": "Few rows to predict", "job": job, "seconds": fast, "general": timed()}
 
 
+def candidates() -> dict[str, object]:
+    X, y = make_classification(
+        30_000, 16, n_informative=14, n_classes=20, class_sep=2, random_state=0
+    )
+
+    def timed() -> float:
+        return seconds(partial(SVC(C=10).fit(X[:10_000], y[:10_000]).predict, X), warm=True)
+
+    fast = timed()
+    with patch("fastml._multiclass.candidates._LARGEST_SHARE", 0):
+        job = "`predict`, 30,000 rows, 16 features, 20 classes"
+        return {"path": "Candidates", "job": job, "seconds": fast, "general": timed()}
+
+
 def texts() -> dict[str, object]:
     fit = partial(SVC(C=10, gamma=1.0).fit, text_like(6000, 100_000, 150)[0], np.arange(6000) % 10)
     job = "`SVC`, 6,000 rows of 150 entries, 10 classes"
@@ -81,7 +95,7 @@ def fast_paths() -> list[dict[str, object]]:
         fit = partial(model.fit, X / X.std(), y)
         job = f"`{type(model).__name__}`, {rows:,} rows, {features} features, {classes} classes"
         results.append({"path": path, "job": job, **_with_and_without(fit, limits)})
-    return [*results[:3], texts(), *results[3:], few_sparse_rows(), one_row()]
+    return [*results[:3], texts(), *results[3:], few_sparse_rows(), one_row(), candidates()]
 
 
 if __name__ == "__main__":

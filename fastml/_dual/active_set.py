@@ -20,6 +20,11 @@ _WORTH_THREADS, _CYCLES_PER_VARIABLE, _SAMPLE = 120_000, 5, 2048
 class ActiveSet:
     """The attributes describe the gradient as of `measure_violations`; see that loop."""
 
+    top: float
+    bottom: float
+    free: int
+    violators: int
+
     def __init__(
         self,
         variables: Variables,

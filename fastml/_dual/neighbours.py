@@ -24,7 +24,7 @@ def select_neighbours(active: ActiveSet, size: int) -> Array:
         if room < _WORST_SHARE * size:
             break
         if not len(centres := centres[~is_taken[centres]]):  # all of the worst lie together
-            centres = np.where(is_taken, -np.inf, active.excess()).argmax(keepdims=True)
+            centres = np.where(is_taken, -np.inf, active.excess()).argmax(0, keepdims=True)
             if active.excess(centres)[0] < least:
                 break
         rows.add_uncached_product(rows.rows[centres[:1]], np.ones(1), closeness)

@@ -9,11 +9,11 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
-from fastml._arrays import Array, MatrixLike, UserInput, count_rows, row_blocks, take_rows
+from fastml._arrays import Array, MatrixLike, UserInput
 from fastml._dual.machines import Machine
 from fastml._estimators.kernel_machine import KernelMachine
 from fastml._estimators.lazy import Classifier, by_partition
-from fastml._kernels.model import DECISIONS_AT_ONCE, KernelFit, KernelModel
+from fastml._kernels.model import KernelFit, KernelModel
 from fastml._migrations import State
 from fastml._multiclass.calibration import Calibration
 from fastml._multiclass.exact import ExactProblem, Statement
@@ -34,7 +34,6 @@ from fastml._validation.labels import (
 )
 
 # From a block of validated rows to an answer for each.
-_Answer = Callable[[KernelModel, UserInput, ThreadPool], Array]
 
 
 def _wants_probabilities(model: "KernelClassifier") -> bool:
@@ -66,14 +65,24 @@ class KernelClassifier(Classifier, KernelMachine):
         For more, shape (rows, classes) with "ovr" and (rows, pairs) with "ovo". With several
         labels, a column for each.
         """
-        return self._in_blocks(X, self._decision_values)
+        return self._from_decisions(X, self._decision_values)
 
     @by_partition
     def predict(self, X: MatrixLike) -> Array:
         """For each row the class with the most votes, or with `probability` the likeliest."""
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
-        winners = self._in_blocks(X, self._winners_of_rows)
+        model, X = self._model_and_rows(X)
+        with ThreadPool(self.n_jobs) as pool:
+
+            def exactly(rows: UserInput) -> Array:
+                return model.in_blocks(
+                    lambda some: self._winners(model.decisions(some, pool)), rows
+                )
+
+            is_by_votes = not (self._is_multilabel or self._calibrates)
+            screen = screen_for(model, X) if is_by_votes else None
+            winners = screen.winners(X, pool, exactly) if screen else exactly(X)
         return winners if winners.ndim == 2 else np.asarray(self.classes_).take(winners)
 
     @available_if(_wants_probabilities)
@@ -85,9 +94,7 @@ class KernelClassifier(Classifier, KernelMachine):
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False"
             )
-        return self._in_blocks(
-            X, lambda model, rows, pool: self._probabilities(model.decisions(rows, pool))
-        )
+        return self._from_decisions(X, self._probabilities)
 
     @available_if(_wants_probabilities)
     @by_partition
@@ -103,11 +110,15 @@ class KernelClassifier(Classifier, KernelMachine):
     def _is_multilabel(self) -> bool:
         return len(self._model.class_sizes) == 1
 
-    def _in_blocks(self, X: MatrixLike, answer: _Answer) -> Array:
-        """Pairs can be many, so their decisions are not held for all rows at once."""
+    def _from_decisions(self, X: MatrixLike, answer: Callable[[Array], Array]) -> Array:
+        model, X = self._model_and_rows(X)
+        with ThreadPool(self.n_jobs) as pool:
+            return model.in_blocks(lambda rows: answer(model.decisions(rows, pool)), X)
+
+    def _model_and_rows(self, X: MatrixLike) -> tuple[KernelModel, UserInput]:
         model = self._current_model()
         X = kernel_input(self, model.kernel.kind, X, fitting=False)
-        rows, pairs = count_rows(X), len(model.intercepts)
+        pairs = len(model.intercepts)
         if len(self.classes_) != (
             count := pairs if self._is_multilabel else len(model.class_sizes)
         ):
@@ -117,24 +128,14 @@ class KernelClassifier(Classifier, KernelMachine):
             (pairs, pairs),
         ):
             raise ValueError(f"probA_ and probB_ must have {pairs} value(s) each, one per pair.")
-        with ThreadPool(self.n_jobs) as pool:
-            if rows * pairs <= DECISIONS_AT_ONCE:
-                return answer(model, X, pool)
-            blocks = row_blocks(rows, pairs, DECISIONS_AT_ONCE)
-            return np.concatenate([answer(model, take_rows(X, part), pool) for part in blocks])
+        return model, X
 
-    def _decision_values(self, model: KernelModel, X: MatrixLike, pool: ThreadPool) -> Array:
-        decisions = model.decisions(X, pool)
+    def _decision_values(self, decisions: Array) -> Array:
         if decisions.shape[1] == 1:
             return decisions.ravel()
         if self.decision_function_shape == "ovo" or self._is_multilabel:
             return decisions
         return np.ascontiguousarray(votes(decisions, with_confidence=True))
-
-    def _winners_of_rows(self, model: KernelModel, X: UserInput, pool: ThreadPool) -> Array:
-        if self._is_multilabel or self._calibrates or (screen := screen_for(model, X)) is None:
-            return self._winners(model.decisions(X, pool))
-        return screen.winners(X, pool, lambda rows: self._winners(model.decisions(rows, pool)))
 
     def _winners(self, decisions: Array) -> Array:
         if self._calibrates and len(self.probA_):

@@ -135,7 +135,10 @@ class BoxedRows:
         offsets[:] = sizes.cumsum() - sizes
         self._boxes = self._boxes._replace(values=aligned_empty((int(sizes.sum()),), dtype))
         self._for_all_boxes(kd_tree.pack, pool)
-        self._unused, self._mixed = boxed.Side(False, nothing, np.empty(0)), mixed_order(self._count)
+        self._unused, self._mixed = (
+            boxed.Side(False, nothing, np.empty(0)),
+            mixed_order(self._count),
+        )
 
     def add_product(
         self, points: Points, columns: Array, weights: Array, sums: Array, pool: ThreadPool

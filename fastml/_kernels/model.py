@@ -5,6 +5,7 @@ by class, and one of class i has its coefficient against class j in *slot* j, or
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -14,7 +15,16 @@ import scipy.sparse as sp
 
 from fastml._algebra._loops.matrices import add_intercepts
 from fastml._algebra.linear_scores import LinearScores
-from fastml._arrays import Array, Matrix, MatrixLike, UserInput, count_rows, frozen
+from fastml._arrays import (
+    Array,
+    Matrix,
+    MatrixLike,
+    UserInput,
+    count_rows,
+    frozen,
+    row_blocks,
+    take_rows,
+)
 from fastml._kernels._loops import pair_sums
 from fastml._kernels.functions import LINEAR, Kernel, is_named, require_finite
 from fastml._kernels.named import NamedOperator
@@ -72,6 +82,14 @@ class KernelModel:
         """Rows x pairs, for validated rows."""
         require_finite(add_intercepts(out := self._sums(X, pool), self.intercepts))
         return out
+
+    def in_blocks(self, answer: Callable[[UserInput], Array], X: MatrixLike) -> Array:
+        """Pairs can be many, so their decisions are not held for all rows at once."""
+        rows, pairs = count_rows(X), len(self.intercepts)
+        if rows * pairs <= DECISIONS_AT_ONCE:
+            return answer(X)
+        blocks = row_blocks(rows, pairs, DECISIONS_AT_ONCE)
+        return np.concatenate([answer(take_rows(X, part)) for part in blocks])
 
     def coefficients_by_pair(self) -> sp.csr_array:
         if self.has_row_per_pair:

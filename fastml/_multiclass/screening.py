@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,11 +13,12 @@ from fastml._kernels.error_bound import ErrorBound
 from fastml._kernels.functions import is_named
 from fastml._kernels.model import KernelModel
 from fastml._kernels.named import NamedOperator
-from fastml._kernels.operator import VALUES_AT_ONCE
 from fastml._multiclass._loops.votes import find_clear_winners, move_rows
+from fastml._multiclass.candidates import Candidates, rows_to_repay
 from fastml._runtime.threads import ThreadPool
 
 _FEWEST_ROWS, _FEWEST_VALUES = 1000, 1 << 22  # fewer do not repay making the float32 model
+_NUMBERS_AT_ONCE = 1 << 22  # of the rows that are copied to float32
 _LARGE_MODEL = 2 << 20  # bytes
 _WIDEST_BOUND = 0.1  # of the margin; beyond, too many rows would be computed twice
 _UNDERFLOW = 1e-30  # what float32 may flush to zero
@@ -62,31 +64,53 @@ class Screen:
         if NamedOperator.of(kernel, vectors).in_float32() is None:
             return None
         vectors = vectors.astype(np.float32)
-        # A new row lies about as far out as the support vectors that it is near.
-        operator = NamedOperator.of(kernel, vectors)
-        value_error = operator.value_errors(np.arange(len(vectors))).max() + operator.skipped_value
-        summing = _LANE_SUM_ERROR if len(sizes) == 2 else math.sqrt(sizes.max())
+        coefficients = exact.coefficients.astype(np.float32)
+        rough = replace(exact, support_vectors=vectors, coefficients=coefficients)
         masses = np.add.reduceat(np.abs(exact.coefficients), sizes.cumsum() - sizes, axis=1)
         first, second = np.triu_indices(len(sizes), 1)
         masses = masses[second - 1, first] + masses[first, second]
-        bounds = ErrorBound(value_error + summing * _ROUNDING, absolute_weights=masses).worst_case()
-        if not bounds.mean() < _WIDEST_BOUND:
-            return None
-        coefficients = exact.coefficients.astype(np.float32)
-        rough = replace(exact, support_vectors=vectors, coefficients=coefficients)
-        return cls(rough, centre, bounds + _UNDERFLOW)
-
-    def decisions(self, X: Array, pool: ThreadPool) -> Array:
-        if X.size > VALUES_AT_ONCE and len(X) > 1:
-            parts = row_blocks(len(X), X.shape[1], VALUES_AT_ONCE)
-            return np.concatenate([self.decisions(X[part], pool) for part in parts])
-        # An infinite distance gives the right value, zero.
-        move_rows(read_only(X), self.centre, moved := np.empty(X.shape, np.float32))
-        return self.rough.decisions(moved, pool)
+        bounds = _error_bounds(rough, masses)
+        return cls(rough, centre, bounds) if bounds.mean() < _WIDEST_BOUND else None
 
     def winners(self, X: Array, pool: ThreadPool, exactly: Callable[[Array], Array]) -> Array:
         """`exactly` gets the rows in which no class beats all others by more than the bound."""
-        winners, classes = np.empty(len(X), np.intp), len(self.rough.class_sizes)
-        if find_clear_winners(self.decisions(X, pool), self.error_bounds, classes, winners):
-            winners[winners < 0] = exactly(X[winners < 0])
+        if X.size > _NUMBERS_AT_ONCE and len(X) > 1:
+            parts = row_blocks(len(X), X.shape[1], _NUMBERS_AT_ONCE)
+            return np.concatenate([self.winners(X[part], pool, exactly) for part in parts])
+
+        def by_all_pairs(rows: Array) -> Array:
+            decisions = self.rough.decisions(self.moved(rows), pool)
+            winners, classes = np.empty(len(rows), np.intp), len(self.rough.class_sizes)
+            if find_clear_winners(decisions, self.error_bounds, classes, winners):
+                winners[winners < 0] = exactly(rows[winners < 0])
+            return winners
+
+        if len(X) < _FEWEST_ROWS or len(X) < self._rows_for_candidates:
+            return self.rough.in_blocks(by_all_pairs, X)
+        winners = self._candidates.winners(self.moved(X), pool)
+        if len(left := np.flatnonzero(winners < 0)):
+            winners[left] = self.rough.in_blocks(by_all_pairs, X[left])
         return winners
+
+    def moved(self, X: Array) -> Array:
+        """As the rough model takes them. An infinite distance gives the right value, zero."""
+        move_rows(read_only(X), self.centre, rows := np.empty(X.shape, np.float32))
+        return rows
+
+    @cached_property
+    def _rows_for_candidates(self) -> float:
+        return rows_to_repay(self.rough)
+
+    @cached_property
+    def _candidates(self) -> Candidates:
+        return Candidates(self.rough, _error_bounds)
+
+
+def _error_bounds(rough: KernelModel, masses: Array) -> Array:
+    """`masses` are the sums of each pair's coefficients' sizes."""
+    # A new row lies about as far out as the support vectors that it is near.
+    operator, sizes = NamedOperator.of(rough.kernel, rough.support_vectors), rough.class_sizes
+    value_error = operator.value_errors(np.arange(sizes.sum())).max() + operator.skipped_value
+    summing = _LANE_SUM_ERROR if len(sizes) == 2 else math.sqrt(sizes.max())
+    bound = ErrorBound(value_error + summing * _ROUNDING, absolute_weights=masses)
+    return bound.worst_case() + _UNDERFLOW

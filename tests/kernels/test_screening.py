@@ -43,7 +43,7 @@ def test_rounding_changes_no_class(kernel, features, gamma, classes, offset):
     rows = np.vstack([astride_the_boundaries(model, X), X, X + 0.3, X * 1e3, X * 1e40])
     screen = screen_for(model._model, rows)
     rough, exact = (
-        screen.decisions(rows, ThreadPool(1)),
+        screen.rough.decisions(screen.moved(rows), ThreadPool(1)),
         model._model.decisions(rows, ThreadPool(1)),
     )
     assert (np.abs(rough - exact) < screen.error_bounds / 2).all()
@@ -61,3 +61,19 @@ def test_a_large_model_screens_single_rows_and_follows_its_intercepts():
         model.intercept_ += 1.5
     model.fit(X[:90], y[:90])
     assert screen() is None
+
+
+@pytest.mark.parametrize(("kernel", "features"), [("rbf", 6), ("laplacian", 6), ("rbf", 40)])
+def test_candidates_win_only_where_all_pairs_agree(kernel, features):
+    random = np.random.default_rng(0)
+    centres = random.normal(size=(24, features)) * 8 / features
+    blob = np.arange(1500) % len(centres)  # two for each class, so that its mean misleads
+    X = centres[blob] + random.normal(size=(len(blob), features)) * (0.6 if features < 9 else 0.3)
+    model = SVC(kernel=kernel, gamma=0.1, C=3).fit(X, blob // 2)
+    rows = np.vstack([astride_the_boundaries(model, X), X, X + 0.3, X * 1e3, X * 1e40])
+    screen = screen_for(model._model, rows)
+    assert len(rows) >= screen._rows_for_candidates
+    assert (screen._candidates.winners(screen.moved(X), ThreadPool(1)) >= 0).mean() > 0.8
+    for _ in range(2):
+        assert_array_equal(model.predict(rows), votes(model._decisions(rows)).argmax(axis=1))
+        model.intercept_ += 0.4

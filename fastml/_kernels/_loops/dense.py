@@ -59,13 +59,14 @@ def pack(points: Array, columns: Array, panels: Array) -> None:
     features, width = points.shape[1], panels.shape[2]  # as a constant, it is slow to compile
     for top in range(0, panels.shape[0] * width, width):
         for first in range(0, features, _PACKED_FEATURES):
+            count, last = min(_PACKED_FEATURES, features - first), len(columns) - 1
             for lane in range(width):
-                source = at(points, columns[min(top + lane, len(columns) - 1)] * features + first)
-                soon = at(points, columns[min(top + lane + _AHEAD, len(columns) - 1)] * features + first)
-                for feature in range(0, min(_PACKED_FEATURES, features - first), lanes(points, CACHE_LINE)):
+                source = at(points, columns[min(top + lane, last)] * features + first)
+                soon = at(points, columns[min(top + lane + _AHEAD, last)] * features + first)
+                for feature in range(0, count, lanes(points, CACHE_LINE)):
                     prefetch(soon, feature)
                 target = at(panels, top * features + first * width + lane)
-                for feature in range(min(_PACKED_FEATURES, features - first)):
+                for feature in range(count):
                     target[feature * width] = source[feature]
 
 
