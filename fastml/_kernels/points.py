@@ -221,7 +221,7 @@ class SparsePoints(Points):
         norms[: len(columns)] = self.compiled.norms[columns]
         table = aligned_empty((len(norms) // width, len(common), width), self.dtype)
         table.fill(0)
-        postings = np.empty(ends[-1], np.int32), np.empty(ends[-1], self.dtype)
+        postings = np.empty(ends[-1] + 1, np.int32), np.empty(ends[-1], self.dtype)
         largest_norm = float(norms.max(initial=0))
         index = sparse.Index(columns, norms, largest_norm, dense_place, table, ends, *postings)
         sparse.fill_index(self.compiled, index)

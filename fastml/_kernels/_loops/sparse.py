@@ -24,6 +24,7 @@ TILE_ROWS, TILE_ROW_BYTES = 128, 4096 + 256
 # times smaller than the norms. Such pairs are measured entry by entry.
 CANCELLATION_LIMIT = 32.0
 _FEWEST_SHARING = 16  # rows; fewer leave most of a panel unread, and fetch none of it ahead
+_ROWS_AHEAD = 6
 _LISTS_AHEAD = 6  # a short posting list takes less time to use than to fetch
 
 
@@ -64,25 +65,33 @@ class Scratch(NamedTuple):
 
 @native
 def count_features(points: Csr, columns: Array, counts: Array) -> None:
+    indptr, indices, last = at(points.indptr, 0), at(points.indices, 0), len(columns) - 1
     for place in range(len(columns)):
-        for entry in range(points.indptr[columns[place]], points.indptr[columns[place] + 1]):
-            counts[points.indices[entry]] += 1
+        prefetch(indptr, columns[min(place + 2 * _ROWS_AHEAD, last)])
+        soon = indptr[columns[min(place + _ROWS_AHEAD, last)]]
+        prefetch(indices, soon)
+        prefetch(at(points.data, 0), soon)  # for `fill_index`
+        for entry in range(indptr[columns[place]], indptr[columns[place] + 1]):
+            at(counts, 0)[indices[entry]] += 1
 
 
 @native
 def fill_index(points: Csr, index: Index) -> None:
     """Fill a zeroed table and the postings. `starts` must hold each list's end on entry."""
-    width = lanes(index.table, PANEL_BYTES)
+    width, spare = lanes(index.table, PANEL_BYTES), len(index.posting_columns) - 1
     for place in range(len(index.columns) - 1, -1, -1):
         column = index.columns[place]
         lane = at(index.table, place // width * index.table.shape[1] * width + place % width)
         for entry in range(points.indptr[column], points.indptr[column + 1]):
-            feature, value = points.indices[entry], points.data[entry]
-            if index.dense_place[feature] >= 0:
-                lane[index.dense_place[feature] * width] = value
-            else:
-                posting = index.starts[feature] = index.starts[feature] - 1
-                index.posting_columns[posting], index.posting_values[posting] = place, value
+            feature, value = at(points.indices, 0)[entry], at(points.data, 0)[entry]
+            dense_place, start = at(index.dense_place, 0)[feature], at(index.starts, feature)
+            # Both kinds are written without a branch. The last posting is a spare.
+            is_rare = dense_place < 0
+            posting = start[0] = start[0] - is_rare
+            posting = posting if is_rare else spare
+            at(index.posting_columns, 0)[posting] = place
+            target = at(index.posting_values, posting) if is_rare else at(lane, dense_place * width)
+            target[0] = value
 
 
 @helper
