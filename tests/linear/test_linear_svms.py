@@ -223,3 +223,14 @@ def test_many_categories_are_solved_without_a_factor(monkeypatch):
     y = random.normal(size=2000)[codes] + x + random.normal(size=8000) / 3
     monkeypatch.setattr("fastml._linear.directions.Cholesky", None)
     assert LinearSVR(penalize_intercept=False).fit(X, y).converged_
+
+
+@pytest.mark.parametrize("tol", [0.3, 1e-2, 1e-5])
+@pytest.mark.parametrize("offset", [0, 30])
+def test_gap_on_normalised_texts_counts_the_intercept(offset, tol):
+    X, y = text_like(1500, 6000, 50)
+    model = LinearSVR(loss="squared_epsilon_insensitive", tol=tol)
+    with warnings.catch_warnings(action="ignore"):  # of the target's offset
+        model.fit(X, y := y + offset)
+    reached, least = objective(model, X, y), objective(peer(model, X, y), X, y)
+    assert (reached - least) / reached <= model.gap_ <= tol

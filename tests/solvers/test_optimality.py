@@ -156,3 +156,12 @@ def test_wide_rows_meet_tol_with_distances_from_products(Model, make, gamma):
     X, y = make(1500, features=60)
     X[:300], X[-1] = X[300:600] + 1e-4, 3 * X[-1]
     assert kkt_gap(Model(gamma=gamma, C=30).fit(X, y), X, y) <= 1e-3
+
+
+def test_large_active_sets_are_measured_alike_by_any_number_of_threads(monkeypatch):
+    monkeypatch.setattr("fastml._dual.active_set._WORTH_THREADS", 500)
+    monkeypatch.setattr("fastml._dual.active_set._CYCLES_PER_VARIABLE", 10_000)
+    X, y = blobs(3000, features=6, gap=2.5)
+    one, three = (SVC(gamma=0.1, n_jobs=jobs).fit(X, y) for jobs in (1, 3))
+    assert np.array_equal(one.dual_coef_, three.dual_coef_)
+    assert kkt_gap(one, X, y) <= 1e-3
