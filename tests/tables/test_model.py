@@ -205,7 +205,7 @@ def test_a_class_of_one_row_stays_in_training(seed):
     "options",
     [
         {"model": "svccv"},
-        {"model": "nusvc", "tune": True},
+        {"model": "nusvc", "tune": True, "params": {"nu": 0.5}},
         {"split_by_time": "day"},
         {"split_by_time": "day", "tune": True, "test_size": 0},
     ],
