@@ -144,6 +144,7 @@ class TableFits:
                     climb.climb(start | self._first_treatment(start), effort.least_gain)
             if not climb.trials:
                 raise ValueError(f"No setting could be tuned. {self._failure}")
+            climb.steadiest()  # its middle is a further trial, which the final choice counts too
             return Tuned(*climb.steadiest(), climb.trials, tuner.untried > 0)
 
     def _report(self, bar: ProgressBar, tuner: Tuner) -> None:
