@@ -130,7 +130,7 @@ def _overview(report: Report) -> Iterator[list[str]]:
             ending = ", stopped by --max-time" * search["reached_max_time"]
             best = dict(search["best"])
             if "classes" in report:
-                del best["log_target"]
+                best.pop("log_target", None)
             yield [title, f"{_settings(best)} (of {len(search['trials'])} tried{ending})"]
     for key in "parameters", "fitted":
         if key in report:

@@ -33,8 +33,6 @@ from fastml._validation.labels import (
     weighted_classes,
 )
 
-# From a block of validated rows to an answer for each.
-
 
 def _wants_probabilities(model: "KernelClassifier") -> bool:
     if not model._calibrates:
