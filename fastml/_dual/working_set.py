@@ -17,8 +17,8 @@ from fastml._kernels.functions import require_finite
 _SMALLEST_SET, LARGEST_SET = 352, 2048  # smaller sets wait on Python, and larger ones on memory
 ONE_BLOCK = 400  # variables; up to here the whole kernel block is cheaper than more rounds
 _SET_PER_ROOT = 3  # a set's block then costs about as much as a pass over all variables
-# Of the gap. With cached rows, and among neighbours, further moves cost less than another round.
-_DEEP_REDUCTION = 0.03
+_DEEP_REDUCTION = 0.03  # of the gap
+_FEW_STEPS, _FEW_SETS = 2, 8  # for each variable that moves, and in the active set
 _SMO_STEPS_BEFORE_NEWTON = 4  # per variable; they settle most of the bounds cheaply
 _NEWTON_STEPS = 10  # per variable; one seldom enters and leaves more than a few times
 _VARIABLES_PER_SLOW_ROUND = 100  # a Newton solve costs about one slow round for each so many
@@ -39,7 +39,7 @@ class WorkingSetSolver:
     """A round is *slow* if SMO uses up its steps. `time_lost` counts those, in Newton solves."""
 
     def __init__(self, budget: Budget) -> None:
-        self._budget, self.time_lost = budget, 0.0
+        self._budget, self.time_lost, self._took_few_steps = budget, 0.0, False
 
     @property
     def needs_newton(self) -> bool:
@@ -52,8 +52,7 @@ class WorkingSetSolver:
         """Returns the variables that moved and their moves, which the gradient has not seen."""
         size, budget, use_newton = len(working_set), self._budget, self.needs_newton
         is_last = size == active.size <= ONE_BLOCK
-        goes_deep = active.kernel_rows.is_cache or active.takes_neighbours(size)
-        reduction = _DEEP_REDUCTION if goes_deep else ROUND_REDUCTION
+        reduction = _DEEP_REDUCTION if self._goes_deep(active, size) else ROUND_REDUCTION
         aim = target if is_last else max(target / 2, reduction * active.gap)
         allowed = budget.allowance(size * (_SMO_STEPS_BEFORE_NEWTON if use_newton else SMO_STEPS))
         block = active.kernel_rows.block(working_set, active.variables)
@@ -63,6 +62,7 @@ class WorkingSetSolver:
             space,
         )  # fmt: skip
         budget.steps += steps
+        self._took_few_steps = steps < _FEW_STEPS * count
         moved, moves = space.moved[:count], space.moves[0, :count]
         if steps == allowed and gap > aim:
             self.record_slow_round(size)
@@ -76,6 +76,11 @@ class WorkingSetSolver:
         if not len(moved):
             require_finite(all_finite(block))
         return moved, moves
+
+    def _goes_deep(self, active: ActiveSet, size: int) -> bool:
+        """Whether further steps cost less than another round."""
+        block_costs_most = self._took_few_steps and active.size < _FEW_SETS * size
+        return block_costs_most or active.kernel_rows.is_cache or active.takes_neighbours(size)
 
     def _after_newton_steps(
         self, active: ActiveSet, working_set: Array, block: Array, moves: Array, aim: float
