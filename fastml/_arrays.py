@@ -76,12 +76,26 @@ def inner(a: Array, b: Array) -> float:
 def scattered(rows: Array) -> Array:
     """Fixed marks from 0 to 1, any range of which is spread evenly: tables are often sorted."""
     marks = rows * 0.618033988749895
-    return marks - np.floor(marks)
+    marks -= np.floor(marks)
+    return marks
+
+
+def rough_argsort(values: Array) -> Array:
+    """For float64 values, but ignoring their last bits. Numbers sort much faster than places."""
+    bits, place_bits = values.view(np.int64), (1 << len(values).bit_length()) - 1
+    keys = bits >> 63
+    keys &= np.iinfo(np.int64).max
+    keys ^= bits  # now negative numbers are in order too
+    keys &= ~place_bits
+    keys |= np.arange(len(values))
+    keys.sort()
+    keys &= place_bits
+    return keys
 
 
 def mixed_order(count: int) -> Array:
     """A fixed permutation that parts neighbours."""
-    return np.argsort(scattered(np.arange(count)))
+    return rough_argsort(scattered(np.arange(count)))
 
 
 def thinned(rows: MatrixT, most: int = 256) -> MatrixT:

@@ -75,7 +75,7 @@ class ActiveSet:
 
     @property
     def support_size(self) -> int:
-        return self.shrunk_support + int(np.count_nonzero(self.variables.alpha))
+        return self.shrunk_support + int(np.count_nonzero(self.variables.alpha != 0))
 
     def violating(self) -> Array:
         return (self.gains >= self.bottom) | (self.losses <= self.top)

@@ -11,12 +11,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastml._arrays import Array, scattered
+from fastml._arrays import Array, rough_argsort, scattered
 from fastml._dual.context import Context
 from fastml._dual.forecast import Forecaster
 from fastml._dual.problem import Problem
 from fastml._dual.solver import DualSolver, float32_operator
 from fastml._dual.starts import with_total
+from fastml._kernels.operator import KernelOperator
 from fastml._runtime.outcome import Outcome
 
 FEWEST_ROWS = 16_000  # below, ordinary shrinking is as quick
@@ -37,7 +38,7 @@ def solver_for(problem: Problem, context: Context) -> DualSolver:
     if not _is_worthwhile(problem, context):
         return DualSolver(problem, context)
     operator = float32_operator(context.operator, problem) or context.operator
-    return _Bands(context, Forecaster(problem, operator, context)).solver_for(problem)
+    return _Bands(context, operator, Forecaster(problem, operator, context)).solver_for(problem)
 
 
 def _is_worthwhile(problem: Problem, context: Context) -> bool:
@@ -48,8 +49,8 @@ def _is_worthwhile(problem: Problem, context: Context) -> bool:
 
 
 class _Bands:
-    def __init__(self, context: Context, forecaster: Forecaster) -> None:
-        self._context, self._forecaster = context, forecaster
+    def __init__(self, context: Context, operator: KernelOperator, forecaster: Forecaster) -> None:
+        self._context, self._operator, self._forecaster = context, operator, forecaster
 
     def solver_for(self, problem: Problem) -> DualSolver:
         found = self._start(problem) if len(problem.rows) >= FEWEST_ROWS else None
@@ -73,14 +74,15 @@ class _Bands:
         if guide.outcome is not Outcome.CONVERGED or not is_narrow:
             return None
         slopes = problem.linear - guide.intercept
-        self._subtract_product(problem, problem.rows, sample.rows, guide.alpha, slopes)
+        self._subtract_product(problem.rows, sample.rows, guide.alpha, slopes)
         totals = _totals(guide.alpha if problem.start is None else problem.start)
         return _cut(problem, slopes, totals, widths)
 
     def _solve_band(self, problem: Problem, alpha: Array, distances: Array, band: Array) -> Array:
         """The variables of the mask `band`, with the others held at `alpha`."""
         linear, rows = problem.linear[band], problem.rows[band]
-        self._subtract_product(problem, rows, problem.rows[~band], alpha[~band], linear)
+        fixed = np.flatnonzero((alpha != 0) & ~band)
+        self._subtract_product(rows, problem.rows[fixed], alpha[fixed], linear)
         low, high = problem.low[band], problem.high[band]
         inner = replace(problem, rows=rows, linear=linear, low=low, high=high, start=alpha[band])
         return self._solver_from(inner, distances[band]).solve_roughly(_BAND_GAP).alpha
@@ -90,12 +92,9 @@ class _Bands:
         solver.descend_in_bands(distances)
         return solver
 
-    def _subtract_product(
-        self, problem: Problem, rows: Array, columns: Array, alpha: Array, slopes: Array
-    ) -> None:
-        context, used = self._context, np.flatnonzero(alpha)
-        operator = float32_operator(context.operator, problem) or context.operator
-        context.add_product(operator, rows, columns[used], -alpha[used], slopes)
+    def _subtract_product(self, rows: Array, columns: Array, alpha: Array, slopes: Array) -> None:
+        used = np.flatnonzero(alpha != 0)
+        self._context.add_product(self._operator, rows, columns[used], -alpha[used], slopes)
 
 
 def _totals(alpha: Array) -> tuple[float, float]:
@@ -106,10 +105,11 @@ def _totals(alpha: Array) -> tuple[float, float]:
 def _sample_of(problem: Problem) -> Problem | None:
     """Each row stands for those left out, so that the sample estimates the same function."""
     sizes = problem.bounds
-    chances = np.minimum(1, sizes / (_THINNING * sizes.mean()))  # heavy rows are drawn more often
+    chances = np.divide(sizes, _THINNING * sizes.mean(), out=sizes)  # heavy rows are likelier
     some = np.flatnonzero(scattered(np.arange(len(sizes))) < chances)
     rows, linear = problem.rows[some], problem.linear[some]
-    low, high = problem.low[some] / chances[some], problem.high[some] / chances[some]
+    chances = np.minimum(1, chances[some])
+    low, high = problem.low[some] / chances, problem.high[some] / chances
     sample = replace(problem, rows=rows, linear=linear, low=low, high=high)
     if problem.start is None:
         return sample if high.any() and low.any() and np.ptp(linear) else None
@@ -145,7 +145,7 @@ def _cut(
     sides = zip((1, -1), (problem.high, -problem.low), totals, widths, strict=True)
     for sign, bounds, total, width in sides:
         open_rows = np.flatnonzero((bounds > 0) & (alpha == 0))
-        ranked = open_rows[np.argsort(-sign * slopes[open_rows])]
+        ranked = open_rows[rough_argsort(-sign * slopes[open_rows])]
         count = int(np.searchsorted(bounds[ranked].cumsum(), total, "right"))
         alpha[ranked[:count]] = sign * bounds[ranked[:count]]
         own = np.abs(np.arange(len(ranked), dtype=np.float32) - count) / max(1, width)

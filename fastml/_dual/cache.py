@@ -1,11 +1,13 @@
 """Kernel values for the rows that a solver has in play, with or without a cache."""
 
+import math
 from functools import cached_property
 
 import numpy as np
 
 from fastml._algebra._loops import matrices
-from fastml._arrays import Array, row_blocks
+from fastml._arrays import Array, mixed_order, row_blocks
+from fastml._dual._loops.selection import intercept
 from fastml._dual._loops.variables import Variables
 from fastml._kernels.class_rows import ClassRows
 from fastml._kernels.operator import KernelOperator, Product, RowWriter
@@ -18,6 +20,9 @@ _MOSTLY = (
 _SHRINK_BELOW, _SHRINK_FULL_BELOW = 0.65, 0.85  # without a cache, and with a full one
 _AMPLE = 0.3  # of the free variables; fewer in the cache cannot make a working set alone
 _GATHER_CYCLES = 12  # a scattered read from the cache
+# If with this share of the rows cached, nearly all others still violate the margin, then over half
+# of all rows will be needed. One triangle of the matrix has fewer values than those.
+_TELLING_SHARE, _NEARLY_ALL = 0.15, 0.95
 
 
 class KernelRows:
@@ -76,6 +81,8 @@ class CachedKernelRows(KernelRows):
         self._last_used = np.zeros(len(rows), np.int64)
         self._filled = self._passing = self._clock = 0
         self._newcomers, self._eager = np.empty(0, np.int64), False
+        self._may_complete = operator.mirrors_blocks and slots == len(rows) and not class_rows
+        self._is_complete = False  # its columns are then in the order of its slots
 
     @property
     def shrink_below(self) -> float:
@@ -90,6 +97,12 @@ class CachedKernelRows(KernelRows):
         return self._slot_of < 0 if self._full and self._capacity >= _AMPLE * free else None
 
     def block(self, working_set: Array, variables: Variables) -> Array:
+        if self._may_complete and self._filled >= _TELLING_SHARE * len(self.rows):
+            self._may_complete = False
+            if self._will_need_most(variables):
+                self._complete()
+        if self._is_complete:
+            return self._symmetric_block(self._slot_of[working_set])
         self._newcomers = working_set[self._slot_of[working_set] < 0]
         if self._eager:
             self._fetch(working_set, variables)
@@ -111,6 +124,10 @@ class CachedKernelRows(KernelRows):
         return out
 
     def add_product(self, moved: Array, weights: Array, variables: Variables) -> None:
+        if self._is_complete:
+            self._add_rows(self._slot_of[moved], weights, sums := np.zeros(len(self.rows)))
+            variables.gradient[:] += sums[self._slot_of]
+            return
         self._clock += 1
         self._last_used[moved] = self._clock
         if len(self._newcomers) and self.operator.indexes_columns:
@@ -122,6 +139,44 @@ class CachedKernelRows(KernelRows):
             self._add_rows(slots[stored], weights[stored], variables.gradient)
             moved, weights = moved[~stored], weights[~stored]
             self._slot_of[self._owners[self._capacity :][: self._passing]], self._passing = -1, 0
+
+    def _will_need_most(self, variables: Variables) -> bool:
+        """Not under a deadline, which so long a step would overrun."""
+        alpha, gradient, low, high, epsilon = variables
+        slopes = gradient - intercept(variables)
+        violating = (alpha == 0) & (
+            (slopes > epsilon) & (high > 0) | (slopes < -epsilon) & (low < 0)
+        )
+        has_time, has_room = self.pool.deadline == math.inf, 2 * self._filled < len(self.rows)
+        return has_time and has_room and violating[self._slot_of < 0].mean() >= _NEARLY_ALL
+
+    def _complete(self) -> None:
+        """The cached rows move to the last slots, and the others are computed as one triangle."""
+        values, cached = self._values, self._filled
+        order = np.append(np.flatnonzero(self._slot_of < 0), self._owners[:cached])
+        slots, missing = np.arange(len(order)), len(order) - cached
+        vars(self).pop("_write", None)
+
+        def move(part: slice) -> None:
+            matrices.gather(values, slots[part], order, values, slots[missing:][part])
+
+        def mirror(part: slice) -> None:
+            matrices.mirror(values, missing + part.start, missing + part.stop)
+
+        self.pool.over_rows(move, cached, 2 * len(order))
+        self.operator.fill(rows := self.rows[order[:missing]], rows, values[:missing], self.pool)
+        self.pool.over_rows(mirror, cached, 4 * len(order))
+        self._slot_of[order], self._filled, self._is_complete = slots, 0, True
+
+    def _symmetric_block(self, slots: Array) -> Array:
+        out, order = self.operator.empty_block(len(slots), len(slots)), mixed_order(len(slots))
+        self.pool.over_rows(
+            lambda part: matrices.gather_triangle(self._values, slots, slots, out, order[part]),
+            len(slots),
+            len(slots) * _GATHER_CYCLES / 2,
+        )
+        matrices.mirror(out, 0, len(slots))
+        return out
 
     def _fetch(self, wanted: Array, variables: Variables) -> None:
         """Write as many of their missing rows as there is room for."""
@@ -162,7 +217,7 @@ class CachedKernelRows(KernelRows):
         successor._filled = len(slots)
         owners = successor._owners[: len(slots)] = place[self._owners[slots]]
         successor._slot_of[owners] = np.arange(len(slots))
-        self._slot_of[:], self._filled = -1, 0
+        self._slot_of[:], self._filled, self._is_complete = -1, 0, False
         vars(self).pop("_write", None)  # it may hold an index of the data
 
     def _claim(self, count: int, wanted: Array, variables: Variables) -> Array:

@@ -26,6 +26,7 @@ from fastml._runtime.outcome import Outcome
 _FIRST_SHRINKING = 0.15  # of the gap; a warm start shrinks away rows that will be needed again
 _NEARLY_THERE = 3  # times the target; so close, leaving early only adds a catching up
 _PATIENCE, _PASSES = 20, 4  # rounds, and passes over the free variables
+_CYCLES_TO_LEAVE_OUT = 10  # some rows from a product, for each row that stays in it
 _ROWS_WORTH_THREADS = 500  # smaller problems spend their time in Python, where threads only queue
 _MOST_COMPILED, _COMPILED_ROUNDS = 10_000, 12  # variables and rounds, of a call that Ctrl-C awaits
 
@@ -61,7 +62,7 @@ class Decomposition:
     def move_to(self, alpha: Array) -> None:
         now = self.unshrunk.variables.alpha
         moved = np.flatnonzero(alpha != now)
-        moves, now[:] = (alpha - now)[moved], alpha
+        moves, now[moved] = alpha[moved] - now[moved], alpha[moved]
         self.kkt_check.record(moves)
         rows, gradient = self.unshrunk.kernel_rows.rows, self.unshrunk.variables.gradient
         self.context.add_product(self.operator, rows, rows[moved], -moves, gradient)
@@ -75,21 +76,24 @@ class Decomposition:
 
     def descend_shrunk(self, outer: ActiveSet, keep: Array, target: float) -> tuple[Outcome, float]:
         """Solve for the variables of the mask `keep`. Returns the outcome and gap among those."""
-        rows, kept, shrunk = outer.kernel_rows.rows, np.flatnonzero(keep), np.flatnonzero(~keep)
+        rows, kept = outer.kernel_rows.rows, np.flatnonzero(keep)
         alpha, gradient, low, high, epsilon = outer.variables
         inner = ActiveSet(
             Variables(alpha[kept], gradient[kept], low[kept], high[kept], epsilon),
             self._kernel_rows(rows[kept]),
             outer.fixed_mass,
-            outer.shrunk_support + int(np.count_nonzero(alpha[shrunk])),
+            outer.support_size - int(np.count_nonzero(alpha[kept])),
         )
         outer.kernel_rows.hand_over(kept, inner.kernel_rows)
         outcome = run_rounds(
             _ActiveSetRounds(self, inner, is_warm=False), target, self.context.budget
         )
 
-        undo, stale = alpha[kept] - inner.variables.alpha, gradient[shrunk]
+        undo = alpha[kept] - inner.variables.alpha
         moved = np.flatnonzero(undo)
+        are_few = len(kept) * len(moved) * self.operator.cycles < _CYCLES_TO_LEAVE_OUT * len(rows)
+        shrunk = slice(None) if are_few else np.flatnonzero(~keep)
+        stale = gradient[shrunk]
         self.context.add_product(self.operator, rows[shrunk], rows[kept[moved]], undo[moved], stale)
         gradient[shrunk], gradient[kept] = stale, inner.variables.gradient
         alpha[kept] = inner.variables.alpha

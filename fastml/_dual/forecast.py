@@ -67,7 +67,7 @@ class Forecaster:
             listener(Forecast(rows, self._seconds, self._seconds_per_value))
 
     def _share_with_interpolation(self, support: int) -> float:
-        interpolation = self._operator.interpolation(self._rows, support)
+        interpolation = self._operator.interpolation(self._rows, support, self._context.pool)
         if interpolation is None:
             return 1.0
         return _BANDS_SHARE + interpolation.cost / (len(self._rows) * support)

@@ -90,7 +90,7 @@ class KKTCheck:
             unshrunk.variables.gradient,
             self._problem.rows,
         )
-        support, fresh = np.flatnonzero(alpha), self._problem.linear[places]
+        support, fresh = np.flatnonzero(alpha != 0), self._problem.linear[places]
         context = self._context
         context.add_product(context.operator, rows[places], rows[support], -alpha[support], fresh)
         errors = np.abs(fresh - gradient[places])

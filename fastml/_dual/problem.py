@@ -37,7 +37,8 @@ class Problem:
     @property
     def bounds(self) -> Array:
         """On each variable's size."""
-        return np.maximum(self.high, -self.low)
+        sizes = -self.low
+        return np.maximum(self.high, sizes, out=sizes)
 
 
 def cache_bytes(megabytes: float | None) -> int:

@@ -11,8 +11,8 @@ from fastml._arrays import Array, aligned_empty, mixed_order, round_up, row_bloc
 from fastml._jit.decorators import Compiled
 from fastml._jit.simd import VECTOR_BYTES
 from fastml._kernels._loops import boxed, kd_tree
-from fastml._kernels._loops.transforms import SQUARED_DISTANCE, Formula
-from fastml._kernels.points import DensePoints, Points, packed, stored_in
+from fastml._kernels._loops.transforms import SQUARED_DISTANCE
+from fastml._kernels.points import DensePoints, Points, kernel_values, packed
 from fastml._runtime.threads import ThreadPool
 
 _NEGLIGIBLE = 2.0**-12  # of one rounding; so millions of skipped values err like one more rounding
@@ -57,9 +57,7 @@ class Boxing:
     def near_share(self) -> float:
         """Of the pairs of rows, those whose value is not negligible."""
         sample = self._sample
-        return float(
-            np.mean(_kernel_values(self.points.formula, sample, sample) >= self.negligible)
-        )
+        return float(np.mean(kernel_values(self.points.formula, sample, sample) >= self.negligible))
 
     @cached_property
     def cost_share(self) -> float:
@@ -75,7 +73,7 @@ class Boxing:
         """The measure beyond which values are negligible, read off the kernel itself."""
         formula = self.points.formula
         lengths = np.sqrt(_DISTANCES) if formula.measure == SQUARED_DISTANCE else _DISTANCES
-        values = _kernel_values(formula._replace(gamma=1.0), np.zeros((1, 1)), lengths[:, None])[0]
+        values = kernel_values(formula._replace(gamma=1.0), np.zeros((1, 1)), lengths[:, None])[0]
         far = _DISTANCES[values < self.negligible / 2]  # the half allows for rounded distances
         return float(far[0]) / formula.gamma if len(far) and formula.gamma else math.inf
 
@@ -86,14 +84,6 @@ class Boxing:
     @cached_property
     def _sample(self) -> Array:
         return np.ascontiguousarray(thinned(self.points.compiled, _SAMPLE))
-
-
-def _kernel_values(formula: Formula, rows: Array, columns: Array) -> Array:
-    out = np.empty((len(rows), len(columns)), rows.dtype)
-    DensePoints(formula, columns).sweep_all(
-        DensePoints(formula, rows), np.arange(len(rows)), stored_in(out)
-    )
-    return out
 
 
 def _spatial_order(points: Points, rows: Array, pool: ThreadPool) -> tuple[Array, Array]:

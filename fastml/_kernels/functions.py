@@ -58,9 +58,12 @@ def _stationary_roundings(steepest: float, formula: Formula, rows: RowScales) ->
     A relative error in t costs at most 1/e of that. The inputs' own rounding grows with their
     distance from the origin.
     """
-    reach = formula.gamma * rows.norms if rows.inputs_are_rounded else np.zeros(len(rows.norms))
-    inputs = 2 * (reach if formula.measure == MANHATTAN_DISTANCE else np.sqrt(reach))
-    return steepest * (4 + inputs + rows.summation * (_ONE_OVER_E + rows.cancellation))
+    roundings = formula.gamma * rows.norms if rows.inputs_are_rounded else np.zeros(len(rows.norms))
+    if formula.measure != MANHATTAN_DISTANCE:
+        np.sqrt(roundings, out=roundings)
+    roundings *= 2 * steepest
+    roundings += steepest * (4 + rows.summation * (_ONE_OVER_E + rows.cancellation))
+    return roundings
 
 
 FUNCTIONS = {

@@ -62,6 +62,7 @@ class NamedOperator(KernelOperator):
         self.dtype, self.cycles, self.column_count = rows.dtype, rows.cycles, columns.shape[0]
         self.indexes_columns = isinstance(columns, SparsePoints)
         self.worth_caching = rows.cycles > rows.dtype.itemsize * _CYCLES_PER_CACHED_BYTE
+        self.mirrors_blocks = rows is columns and is_worth_mirroring(rows)
         self._float32_lock = threading.Lock()
 
     @staticmethod
@@ -70,7 +71,7 @@ class NamedOperator(KernelOperator):
         return NamedOperator(kernel, points, points)
 
     def fill(self, rows: Array, columns: Array | None, out: Array, pool: ThreadPool) -> None:
-        if rows is columns and self._rows is self._columns and is_worth_mirroring(self._rows):
+        if rows is columns and self.mirrors_blocks:
             fill_symmetric(self._rows, rows, out, pool)
             return
         sweep = self._columns.sweep_all if columns is None else self._columns.sweep_over(columns)
@@ -167,17 +168,17 @@ class NamedOperator(KernelOperator):
     def _columns_at_once(self) -> int:
         return round_up(1 + int(_PACKED_BYTES / (self._columns.row_bytes + 1024)), 256)
 
-    def interpolation(self, rows: Array, columns: int) -> Interpolation | None:
+    def interpolation(self, rows: Array, columns: int, pool: ThreadPool) -> Interpolation | None:
         if not self.skipped_value:
             return None
         sorting = _CYCLES_PER_BOXED_ROW / max(1, columns) if self._worth_boxing(rows) else 0
         cycles = self.cycles * self.cost_share + sorting
-        return Interpolation.if_worthwhile(self._rows, rows, columns, cycles)
+        return Interpolation.if_worthwhile(self._rows, rows, columns, cycles, pool)
 
     def add_interpolated_product(
         self, rows: Array, columns: Array, weights: Array, sums: Array, pool: ThreadPool
     ) -> float:
-        if (interpolation := self.interpolation(rows, len(columns))) is None:
+        if (interpolation := self.interpolation(rows, len(columns), pool)) is None:
             return 0.0
         interpolation.add_product(self._columns.given[columns], weights, sums, pool)
         others = sums[left := interpolation.left]
@@ -258,7 +259,9 @@ class NamedOperator(KernelOperator):
         return NamedOperator(self._kernel, as_points(formula, X)[0], columns, self._column_boxing)
 
     def value_errors(self, rows: Array) -> Array:
-        return self._roundings[rows] * np.finfo(self.dtype).eps
+        errors = self._roundings[rows]
+        errors *= np.finfo(self.dtype).eps
+        return errors
 
     def row_writer(self, columns: Array) -> RowWriter:
         count = 1 << int(np.log2(np.clip(len(columns) / _STRETCH, 1, _MOST_STRETCHES)))

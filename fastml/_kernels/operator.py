@@ -42,6 +42,7 @@ class KernelOperator(ABC):
     cycles = 1.0  # of the processor, for one value
     worth_caching = False  # whether computing a value costs much more than reading one
     indexes_columns = False  # which makes a small block costly
+    mirrors_blocks = False  # whether `fill` computes one triangle, where `rows is columns`
     thread_safe = True
     features: float = math.inf  # the width of `feature_rows`, where there are any
 
@@ -126,7 +127,7 @@ class KernelOperator(ABC):
         self.add_product(rows, rows, weights, sums, pool)
         return 0
 
-    def interpolation(self, rows: Array, columns: int) -> Interpolation | None:
+    def interpolation(self, rows: Array, columns: int, pool: ThreadPool) -> Interpolation | None:
         """A way to multiply these rows by so many columns without computing each value."""
         return None
 

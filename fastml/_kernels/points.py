@@ -22,6 +22,7 @@ Sweep = Callable[["Points", Array, Output], None]
 _COMMON_SHARE = 0.07  # of the columns; a feature in more is cheaper dense than as postings
 _WIDE = 32  # features; with fewer, differences cost little more than products
 _USUAL_REACH, _LARGEST_REACH = 4.0, 64.0  # gamma x norm; products then lose two digits at most
+_CENTRED_AT_ONCE = 1 << 14  # values
 _SMALL_TABLE = 1 << 17  # entries; within the second cache, every feature may be dense
 # What fills the unused fields of an `Output`, so that its type stays the same.
 _UNUSED = {
@@ -153,7 +154,10 @@ class DensePoints(Points):
         copy = np.empty(self.shape, np.float32)
         # Distances ignore a common offset, which would only use up digits.
         centre = thinned(self.compiled).mean(axis=0) if self.formula.is_stationary else 0.0
-        np.subtract(self.compiled, centre, out=copy, casting="same_kind")
+        blocks = row_blocks(*self.shape, _CENTRED_AT_ONCE)
+        centres = np.full((blocks[0].stop, self.shape[1]), centre)  # short rows broadcast slowly
+        for rows in blocks:
+            copy[rows] = self.compiled[rows] - centres[: rows.stop - rows.start]
         return DensePoints(self.formula, copy)
 
     @cached_property
@@ -244,6 +248,15 @@ def packed(X: Array, columns: Array) -> Array:
     panels = aligned_empty((-(-len(columns) // width), X.shape[1], width), X.dtype)
     dense.pack(X, columns, panels)
     return panels
+
+
+def kernel_values(formula: Formula, rows: Array, columns: Array) -> Array:
+    """Between a few dense points, on the calling thread."""
+    out = np.empty((len(rows), len(columns)), rows.dtype)
+    DensePoints(formula, columns).sweep_all(
+        DensePoints(formula, rows), np.arange(len(rows)), stored_in(out)
+    )
+    return out
 
 
 def as_points(formula: Formula, *tables: Matrix) -> list[Points]:

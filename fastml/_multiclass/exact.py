@@ -214,7 +214,7 @@ class ExactSolver:
                 solution = solver.solve(settings.tol)
             if share < 1:  # no pass has measured the other rows' violations
                 solution.gap, solution.outcome = np.inf, Outcome.MAX_TIME
-            support = np.flatnonzero(solution.alpha)
+            support = np.flatnonzero(solution.alpha != 0)
             owners, shares = duplicates.share_out(numbers[support], solution.alpha[support] / C)
             solutions.coefficients[cells] = 0
             solutions.coefficients[pairs.cells(pair, owners)] = shares * C

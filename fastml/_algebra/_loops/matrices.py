@@ -3,7 +3,7 @@
 from fastml._algebra._loops.vectors import copy
 from fastml._arrays import Array
 from fastml._jit.decorators import helper, native
-from fastml._jit.pointers import CACHE_LINE, Pointer, at, lanes
+from fastml._jit.pointers import CACHE_LINE, Pointer, at, lanes, prefetch
 from fastml._jit.simd import transpose_square
 
 
@@ -15,6 +15,9 @@ def mirror(matrix: Array, first: int, stop: int) -> None:
         for top in range(max(first, left), stop, width):
             if left + width <= top <= stop - width:
                 source, target = at(values, top * pitch + left), at(values, left * pitch + top)
+                for row in range(width):  # the processor follows neither so many rows nor columns
+                    prefetch(source, row * pitch + width)
+                    prefetch(target, row * pitch + 2 * width)
                 transpose_square(source, target, pitch, CACHE_LINE)
                 continue
             for i in range(top, min(top + width, stop)):
@@ -28,6 +31,16 @@ def gather(matrix: Array, rows: Array, columns: Array, out: Array, out_rows: Arr
     for i in range(len(rows)):
         source, values = at(matrix, rows[i] * matrix.shape[1]), at(out, out_rows[i] * out.shape[1])
         for j in range(len(columns)):
+            values[j] = source[columns[j]]
+
+
+@native
+def gather_triangle(matrix: Array, rows: Array, columns: Array, out: Array, some: Array) -> None:
+    """out[i, j] = matrix[rows[i], columns[j]], for `some` i, as far as the diagonal."""
+    for place in range(len(some)):
+        i = some[place]
+        source, values = at(matrix, rows[i] * matrix.shape[1]), at(out, i * out.shape[1])
+        for j in range(i + 1):
             values[j] = source[columns[j]]
 
 

@@ -19,7 +19,7 @@ from fastml._kernels._loops.transforms import DOT, MANHATTAN_DISTANCE, Formula, 
 PANEL_BYTES = 256  # eight AVX2 sums: as many as keep both multiply-add units busy
 # A tile's rows share each panel, and its width repays a visit to each posting list. The width is no
 # power of two, so that its rows fall in different cache sets.
-TILE_ROWS, TILE_ROW_BYTES = 128, 4096 + 256
+TILE_ROWS, TILE_ROW_BYTES = 128, 12288 + 256
 # The overlap formula loses digits when gamma x norms exceeds this, and the distance is that many
 # times smaller than the norms. Such pairs are measured entry by entry.
 CANCELLATION_LIMIT = 32.0
