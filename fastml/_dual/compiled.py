@@ -11,8 +11,9 @@ from fastml._kernels.operator import KernelOperator
 
 
 def workspace_for(
-    operator: KernelOperator, size: int, policy: rounds.Policy, *, caches_rows: bool
-) -> rounds.Workspace:
+    operator: KernelOperator, size: int, policy: rounds.Policy, *, caches_rows: bool,
+    roundings: float = 1.0,
+) -> rounds.Workspace:  # fmt: skip
     """For up to `size` variables of an operator that has `cheap_points`."""
     points, dtype = operator.cheap_points(), operator.dtype
     assert points
@@ -23,6 +24,7 @@ def workspace_for(
         formula,
         policy,
         X,
+        roundings,
         caches_rows,
         panels=aligned_empty((cached // width, X.shape[1], width), dtype),
         set_panels=aligned_empty((largest // width, X.shape[1], width), dtype),

@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.utils import assert_all_finite
@@ -28,8 +29,9 @@ _COEFS_HELD = 4  # by any solver, at the least
 def read_design(
     estimator: BaseEstimator, X: MatrixLike, pool: ThreadPool, *, afresh: bool = True
 ) -> Design:
-    X = estimator_table(estimator, X, fitting=afresh, keep_float32=True, check_finite=False)
-    return _finite_design(X, pool)
+    is_sparse = sp.issparse(X)  # its values are then checked along with its indices
+    X = estimator_table(estimator, X, fitting=afresh, keep_float32=True, check_finite=is_sparse)
+    return _design(X, pool) if is_sparse else _finite_design(X, pool)
 
 
 def read_examples(
@@ -52,9 +54,13 @@ def read_examples(
     return partitions(X, y, sample_weight, partial(_read_partition, role), pool)
 
 
-def _finite_design(X: Matrix, pool: ThreadPool) -> Design:
+def _design(X: Matrix, pool: ThreadPool) -> Design:
     require_memory(8 * _COEFS_HELD * X.shape[1], f"A model of {X.shape[1]:,} features")
-    design = Design(X, pool)
+    return Design(X, pool)
+
+
+def _finite_design(X: Matrix, pool: ThreadPool) -> Design:
+    design = _design(X, pool)
     values = X.reshape(-1) if isinstance(X, np.ndarray) else X.data
     are_finite: list[bool] = []
     pool.over_rows(lambda part: are_finite.append(all_finite(values[part, None])), len(values), 1)

@@ -123,9 +123,8 @@ class Products:
         )
 
     def finish(self, sums: Array) -> Array:
-        upper = np.triu(sums[: self.used, : self.used])
-        upper += np.triu(upper, 1).T
-        return upper
+        upper, places = sums[: self.used, : self.used], np.arange(self.used)
+        return np.where(places[:, None] <= places, upper, upper.T)
 
 
 class Design(DesignOperator):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fastml._algebra._loops.rows import Rows
-from fastml._arrays import Array
+from fastml._arrays import Array, thinned
 from fastml._linear._loops import perceptron as loop
 from fastml._linear._loops.shuffling import shuffle
 from fastml._linear.design import Design
@@ -17,6 +17,7 @@ from fastml._runtime.progress import Reporter
 from fastml._runtime.threads import ThreadPool
 
 _WORTH_A_THREAD = 30_000  # rows
+_SAMPLED_ENTRIES = 4096
 _EXACT_NORMS_UP_TO = 2048  # sparse features; wider, a pass over all weights per mistake is too slow
 
 
@@ -85,10 +86,7 @@ class PerceptronTrainer:
             norm_interval=int(features / (1 + design.row_entries))
             if features > _EXACT_NORMS_UP_TO
             else 0,
-            longest_row=float(abs(design.sample(steps != 0)).max())
-            * math.sqrt(1 + design.row_entries)
-            if steps.any()
-            else 0.0,
+            longest_row=_large_entry(design, steps) * math.sqrt(1 + design.row_entries),
         )
         coef, total, received, seen = design.zero_coefs(4)
         state = self._state = loop.State(coef, total, received, seen, np.zeros(loop.NUMBERS))
@@ -201,6 +199,13 @@ class PerceptronTrainer:
         scores = self._scores(self._coefs()[int(self._schedule.average)])[validation.held_out]
         right = (scores > 0) != np.signbit(self._steps[validation.held_out])
         return float(np.average(right, weights=validation.weights[validation.held_out]))
+
+
+def _large_entry(design: Design, steps: Array) -> float:
+    """The largest of a sample, from the rows that have weight."""
+    if design.sparse and steps.all():  # picking sparse rows can take as long as an epoch
+        return float(abs(thinned(design.X.data, _SAMPLED_ENTRIES)).max(initial=0))
+    return float(abs(design.sample(steps != 0)).max()) if steps.any() else 0.0
 
 
 def _status(result: Training) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 from fastml._arrays import Array, aligned_empty, round_up, row_blocks
 from fastml._dual._loops import rounds
 from fastml._dual._loops.rounds import SMO_STEPS
+from fastml._dual._loops.smo import ROUNDING_32
 from fastml._dual.compiled import workspace_for
 from fastml._dual.problem import Problem, Settings
 from fastml._dual.working_set import smo_space
@@ -29,9 +30,6 @@ _MOST_ROWS = 1800  # for compiled rounds, and for texts; beyond, float32 and shr
 # Sets are small, as each one's block is made anew. More rounds than these mean slow progress.
 _POLICY = rounds.Policy(smallest_set=96, largest_set=512, rounds=200, shrink_below=0.0)
 _FLOAT32_TOL = 1e-4  # under it, rounding would mostly leave no room
-
-# For a pair's two classes, where its kernel values come from; see `loops.solve_each`.
-_Sources = Callable[[int, int], tuple[Array, ...] | tuple[rounds.Workspace]]
 
 
 def are_small(operator: KernelOperator, pairs: ClassPairs, settings: Settings) -> bool:
@@ -85,23 +83,27 @@ class SmallProblems:
             start is None, held_out is not None,
             table.coefficients[0, 0] if held_out is None else held_out,
         )  # fmt: skip
-        pairs, sources, space_for = self._pairs, self._sources(pool), cache(self._space)
+        pairs, blocks_of = self._pairs, self._blocks(pool)
+        space_for, workspace_of = cache(self._space), cache(self._workspace)
         per_pair, last_start = table.gaps.size // len(pairs), pool.last_start
-        rough = per_pair > 1 and tol >= _FLOAT32_TOL and not self._in_rounds
+        # A whole block is converted from float64, which one problem alone does not repay.
+        gains = self._operator.in_float32() is not None if self._in_rounds else per_pair > 1
+        rough = gains and tol >= _FLOAT32_TOL
 
         def work(part: slice) -> None:
             step = part.stop - part.start if self._shares_matrix and per_pair == 1 else 1
             for pair in range(part.start, part.stop, step):
                 if now() > last_start:
                     return
-                blocks = sources(*pairs.classes[pair].tolist())
+                blocks = None if self._in_rounds else blocks_of(*pairs.classes[pair].tolist())
                 for dtype in (np.float32, np.float64) if rough else (np.float64,):
                     pool.checkpoint()
                     steps_per_row = 1 if pool.out_of_time else SMO_STEPS
                     # False is an argument so that this shares its SMO with the general solver.
                     loops.solve_each(
-                        blocks, self._shares_matrix, self._problems, results, pair, pair + step,
-                        tol, steps_per_row, False, space_for(dtype, get_ident()),
+                        blocks or (workspace_of(dtype, get_ident()),), self._shares_matrix,
+                        self._problems, results, pair, pair + step, tol, steps_per_row, False,
+                        space_for(dtype, get_ident()),
                     )  # fmt: skip
                     if not rough or (table.gaps[:, :, pair] <= tol).all():
                         break
@@ -123,13 +125,17 @@ class SmallProblems:
             np.tile(np.arange(pitch), (loops.LISTS, 1)),
         )
 
-    def _sources(self, pool: ThreadPool) -> _Sources:
+    def _workspace(self, dtype: type, thread: int) -> rounds.Workspace:
+        operator, roundings = self._operator, 1.0
+        if dtype is np.float32 and (rough := operator.in_float32()):
+            operator, roundings = rough, rough.value_errors(self._pairs.order).max() / ROUNDING_32
+        return workspace_for(
+            operator, self._longest, _POLICY, caches_rows=True, roundings=float(roundings)
+        )
+
+    def _blocks(self, pool: ThreadPool) -> Callable[[int, int], tuple[Array, ...]]:
+        """For a pair's two classes; see `loops.solve_each`."""
         operator, pairs = self._operator, self._pairs
-        if self._in_rounds:
-            workspace = cache(
-                lambda thread: workspace_for(operator, self._longest, _POLICY, caches_rows=True)
-            )
-            return lambda first, second: (workspace(get_ident()),)
         if self._shares_matrix:
             matrix = operator.block(pairs.order, pairs.order, pool)
             return lambda first, second: (matrix,) * 3

@@ -120,6 +120,8 @@ class GridFits:
             for machine in range(len(grid.machines))
             for folds in self._groups(values, operator)
         ]
+        if pool.deadline == math.inf:  # narrow kernels take longest, and should not be left to last
+            tasks.sort(key=lambda task: -grid.gammas[task.gamma][0])
         tuner.run([Job(task.settings, partial(self._try, task)) for task in tasks], at_once, pool)
 
     def _groups(self, gammas: Sequence[float], operator: KernelOperator) -> list[list[int]]:

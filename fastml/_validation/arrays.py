@@ -74,7 +74,7 @@ def estimator_table(
         is_plain = X.flags.c_contiguous and X.flags.aligned and (not check_finite or all_finite(X))
         plain = X if is_plain else None
     else:
-        plain = None if fitting else plain_csr(X)
+        plain = plain_csr(X)
     if plain is not None and not hasattr(estimator, "feature_names_in_"):
         if fitting:
             estimator.n_features_in_ = X.shape[1]

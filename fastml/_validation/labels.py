@@ -29,9 +29,11 @@ def _encoded(y: Array) -> tuple[Array, Array]:
     # Comparing with the classes of a sample is much quicker than sorting millions of labels.
     classes = np.unique(thinned(y, _SAMPLE))
     labels: Array = np.zeros(len(y), np.int8)
-    for name in classes[1:] if len(classes) <= _FEW_CLASSES else ():
-        labels += (y >= name).view(np.int8)
-    if len(classes) > _FEW_CLASSES or np.count_nonzero(classes.take(labels) != y):
+    found = 0
+    for place, name in enumerate(classes if len(classes) <= _FEW_CLASSES else ()):
+        found += np.count_nonzero(members := y == name)
+        labels += members.view(np.int8) * place
+    if found < len(y):
         classes, labels = np.unique(y, return_inverse=True)
     if y.dtype.kind == "f" and (classes != np.floor(classes)).any():
         check_classification_targets(y)  # raises, in scikit-learn's words

@@ -12,15 +12,19 @@ def is_canonical(X: SparseRows, width: int) -> bool:
     data, indices, indptr = X
     if indptr[0] != 0 or not indptr[-1] == len(data) == len(indices):
         return False
+    features, values, is_valid = at(indices, 0), at(data, 0), True
+    for entry in range(len(data)):  # all rows at once, since short loops are not vectorised
+        is_valid &= (features[entry] >= 0) & (features[entry] < width) & (values[entry] * 0.0 == 0)
+    falls = 0
+    for entry in range(1, len(data)):
+        falls += features[entry] <= features[entry - 1]
     for row in range(len(indptr) - 1):
-        if not indptr[row] <= indptr[row + 1] <= len(data):
+        start, stop = indptr[row], indptr[row + 1]
+        if not start <= stop <= len(data):
             return False
-        last = -1
-        for entry in range(indptr[row], indptr[row + 1]):
-            if not (last < indices[entry] < width and data[entry] * 0.0 == 0):
-                return False
-            last = indices[entry]
-    return True
+        if 0 < start < stop:
+            falls -= features[start] <= features[start - 1]
+    return is_valid and falls == 0
 
 
 def _add_strided_row(table: Array, row: int, factor: float, sums: Pointer) -> None:

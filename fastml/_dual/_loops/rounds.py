@@ -45,6 +45,7 @@ class Workspace(NamedTuple):
     formula: Formula
     policy: Policy
     points: Array
+    roundings: float  # of `smo`, by which a kernel value may be off
     caches_rows: bool
     panels: Array
     set_panels: Array

@@ -77,7 +77,7 @@ def _list_variables(problems: Problems, pair: int, space: Space) -> int:
 def _load_block(
     source: Array, blocks: tuple[Array, ...], shared: bool, spans: Array, size: int, space: Space
 ) -> float:
-    """Make the pair's whole block. Returns its largest value."""
+    """Make the pair's whole block. Returns the error of its values, in roundings of 1."""
     width = lanes(space.block, VECTOR_BYTES)
     pitch, top = (size + width - 1) // width * width, filled(space.block, 0.0, VECTOR_BYTES)
     first, second, count = shared * spans[0, 0], shared * spans[1, 0], spans[0, 1]
@@ -100,7 +100,7 @@ def _load_room(
     source: Array, blocks: tuple[Array, ...], shared: bool, spans: Array, size: int, space: Space
 ) -> float:
     rounds.begin(source, space.lists[_ROW][:size])
-    return 1.0
+    return source.roundings
 
 
 def _update_from_block(source: Array, count: int, gradient: Array, space: Space) -> None:
@@ -178,8 +178,8 @@ def solve_each(
     rounding = smo.ROUNDING_32 if space.block.itemsize == 4 else smo.ROUNDING_64
     for pair in range(first, last):
         size = _list_variables(problems, pair, space)
-        largest_value = _load(source, blocks, shared, problems.spans[pair], size, space)
-        value_error = (largest_value + _TINY) * rounding
+        roundings = _load(source, blocks, shared, problems.spans[pair], size, space)
+        value_error = (roundings + _TINY) * rounding
         alpha, gradient = vectors[_ALPHA][:size], vectors[_GRADIENT][:size]
         low, high = vectors[_LOW][:size], vectors[_HIGH][:size]
         local = Variables(alpha, gradient, low, high, problems.epsilon)
