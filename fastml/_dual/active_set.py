@@ -97,7 +97,9 @@ class ActiveSet:
             cached = np.where(uncached, -np.inf, gains), np.where(uncached, np.inf, losses)
             if cached[0].max() - cached[1].min() > _CACHED_GAP * self.gap:
                 gains, losses = cached
+        free = size if self.kernel_rows.is_cache else self.free  # a sample would add to the cache
         count = selection.select_working_set(
-            self.variables, gains, losses, self.top, self.bottom, previous, chosen, np.empty(size)
-        )
+            self.variables, gains, losses, self.top, self.bottom, free, previous, chosen,
+            np.empty(size),
+        )  # fmt: skip
         return chosen[:count]

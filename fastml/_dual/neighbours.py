@@ -6,16 +6,16 @@ Most of such a set is the neighbours of a few violators, and the rest keeps its 
 import numpy as np
 
 from fastml._arrays import Array
+from fastml._dual._loops.selection import NEARLY_VIOLATING
 from fastml._dual.active_set import ActiveSet
 
 _SIZE = 1008  # not a power of two, whose rows would all fall in the same cache sets
 _WORST_SHARE = 0.1  # its part from elsewhere
 _MOST_CENTRES, _FAINTEST = 8, 1e-6  # the latter is a neighbour's kernel value
-_NEARLY_VIOLATING = 0.05  # of the gap; the moves of its neighbours may well move such a variable
 
 
 def select_neighbours(active: ActiveSet, size: int) -> Array:
-    size, rows, least = min(size, _SIZE), active.kernel_rows, -_NEARLY_VIOLATING * active.gap
+    size, rows, least = min(size, _SIZE), active.kernel_rows, -NEARLY_VIOLATING * active.gap
     worst = active.select_worst(int(size * _WORST_SHARE), np.empty(0, np.int64))
     centres = worst[np.argsort(-active.excess(worst), kind="stable")]
     room = size - len(worst)

@@ -14,7 +14,7 @@ from fastml._dual.newton import newton_steps
 from fastml._dual.problem import Settings
 from fastml._kernels.functions import require_finite
 
-_SMALLEST_SET, LARGEST_SET = 352, 2048  # smaller sets wait on Python, and larger ones on memory
+_SMALLEST_SET, LARGEST_SET = 400, 2048  # smaller sets wait on Python, and larger ones on memory
 ONE_BLOCK = 400  # variables; up to here the whole kernel block is cheaper than more rounds
 _SET_PER_ROOT = 3  # a set's block then costs about as much as a pass over all variables
 _DEEP_REDUCTION = 0.03  # of the gap

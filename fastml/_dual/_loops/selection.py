@@ -9,6 +9,9 @@ from fastml._jit.pointers import Pointer, at, lanes
 from fastml._jit.simd import VECTOR_BYTES, filled, larger, largest, load, smaller, total
 
 _AT_BOUND = 1e-12  # of the largest variable: closer than this is rounding
+_FEWEST_SETS, _WORST_SHARE = 4, 0.2  # in an active set that is sampled; of such a set, at least
+_DRAWS, _GOLDEN_SECTION = 32, 0.618034  # the most for each place; steps of this spread evenly
+NEARLY_VIOLATING = 0.05  # of the gap; the moves of others may well move such a variable
 
 
 @native
@@ -81,23 +84,25 @@ def _replace_least(keys: Pointer, items: Pointer, size: int, key: float, item: i
 @native
 def select_working_set(
     variables: Variables, gains: Array, losses: Array, top: float, bottom: float,
-    previous: Array, chosen: Array, key_space: Array,
+    free: int, previous: Array, chosen: Array, key_space: Array,
 ) -> int:  # fmt: skip
-    """Fill `chosen` with the worst violators, then the free ones of the `previous` working set.
+    """Fill `chosen` with the worst violators, a sample, and the free ones of the `previous` set.
 
-    Keeping those stops two sets from undoing each other's work. Spoils `gains` and `losses`.
-    Returns the number chosen.
+    Keeping those stops two sets from undoing each other's work. The sample takes the room that so
+    many `free` variables leave. Spoils `gains` and `losses`. Returns the number chosen.
     """
-    size = len(chosen)
+    size = worst = len(chosen)
+    if len(gains) > _FEWEST_SETS * size:
+        worst = min(size, int(_WORST_SHARE * size) + free)
     kept = 0
     for place in range(len(previous)):
         v = previous[place]
-        if 2 * kept < size and is_free(variables.alpha[v], variables.low[v], variables.high[v]):
+        if 2 * kept < worst and is_free(variables.alpha[v], variables.low[v], variables.high[v]):
             kept += 1
             chosen[size - kept] = v
             gains[v], losses[v] = -inf, inf
 
-    quota = (size - kept) // 2
+    quota = (worst - kept) // 2
     rise_keys, risers = at(key_space, 0), at(chosen, 0)
     fall_keys, fallers = at(key_space, quota), at(chosen, quota)
     for place in range(quota):
@@ -115,8 +120,19 @@ def select_working_set(
 
     count = 0
     for place in range(2 * quota):
-        if chosen[place] >= 0:
-            chosen[count] = chosen[place]
+        v = chosen[place]
+        if v >= 0:
+            chosen[count], gains[v], losses[v] = v, -inf, inf
+            count += 1
+    # The worst violators lie together, and a few steps cure them all. A sample does not.
+    v, step = chosen[0] if count else 0, int(_GOLDEN_SECTION * len(gains)) | 1
+    slack = NEARLY_VIOLATING * (top - bottom)
+    for _ in range(min(len(gains), _DRAWS * (size - worst))):
+        v += step - len(gains) * (v + step >= len(gains))
+        if count + kept == size:
+            break
+        if (gains[v] > middle - slack) | (losses[v] < middle + slack):
+            chosen[count], gains[v], losses[v] = v, -inf, inf
             count += 1
     for place in range(kept // 2):  # newest first, so that the oldest are the first to leave
         near, far = size - kept + place, size - 1 - place
