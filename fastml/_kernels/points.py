@@ -157,7 +157,8 @@ class DensePoints(Points):
         blocks = row_blocks(*self.shape, _CENTRED_AT_ONCE)
         centres = np.full((blocks[0].stop, self.shape[1]), centre)  # short rows broadcast slowly
         for rows in blocks:
-            copy[rows] = self.compiled[rows] - centres[: rows.stop - rows.start]
+            own = centres[: rows.stop - rows.start]
+            np.subtract(self.compiled[rows], own, out=copy[rows], casting="same_kind")
         return DensePoints(self.formula, copy)
 
     @cached_property
