@@ -15,6 +15,8 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import CompilerBase, CompileResult, DefaultPassBuilder
 from numba.core.compiler_machinery import PassManager
 
+from fastml._jit.typing_context import TypingContext
+
 # They serve closures, `with`, `literal_unroll` and array expressions, none of which a loop uses.
 _NEEDLESS_PASSES = (
     untyped_passes.WithLifting,
@@ -57,6 +59,7 @@ class _HelperLibrary(_LoopLibrary):
 class Pipeline(CompilerBase):
     def define_pipelines(self) -> list[PassManager]:
         state = self.state
+        state.typingctx = TypingContext(state.typingctx)
         kind = _HelperLibrary if state.flags.no_cpython_wrapper else _LoopLibrary
         state.library = kind(state.targetctx.codegen(), state.func_id.func_qualname)
         state.library.enable_object_caching()
