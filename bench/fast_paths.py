@@ -85,6 +85,14 @@ def texts() -> dict[str, object]:
     return {"path": "Whole blocks", "job": job, **_with_and_without(fit, [f"{_SMALL}._MOST_ROWS"])}
 
 
+def whole_matrix() -> dict[str, object]:
+    fit = partial(SVC(C=10, gamma=1.0).fit, *text_like(8000, 100_000, 150))
+    times = {"seconds": seconds(fit, warm=True)}
+    with patch("fastml._dual.cache._TELLING_SHARE", 2):
+        times["general"] = seconds(fit, warm=True)
+    return {"path": "Whole matrix", "job": "`SVC`, 8,000 rows of 150 entries, 2 classes", **times}
+
+
 def fast_paths() -> list[dict[str, object]]:
     results = []
     for path, model, limits, rows, features, classes in PATHS:
@@ -95,7 +103,8 @@ def fast_paths() -> list[dict[str, object]]:
         fit = partial(model.fit, X / X.std(), y)
         job = f"`{type(model).__name__}`, {rows:,} rows, {features} features, {classes} classes"
         results.append({"path": path, "job": job, **_with_and_without(fit, limits)})
-    return [*results[:3], texts(), *results[3:], few_sparse_rows(), one_row(), candidates()]
+    others = whole_matrix(), few_sparse_rows(), one_row(), candidates()
+    return [*results[:3], texts(), *results[3:], *others]
 
 
 if __name__ == "__main__":

@@ -20,6 +20,8 @@ from fastml._arrays import Array, Matrix
 from fastml._dual._loops.smo import optimise
 from fastml._estimators.functions import function_of, shapley_values
 from fastml._jit.decorators import cache_is_writable
+from fastml._kernels.functions import Kernel
+from fastml._kernels.named import NamedOperator
 from fastml._runtime.progress_bar import ProgressBar
 from fastml._runtime.threads import ThreadPool
 
@@ -82,6 +84,9 @@ def _kernel_jobs() -> Iterator[_Job]:
     yield _job(SVC(kernel=fastml.gram), np.asarray, 1500, 8, classes=3)  # a cache in float64
     for form in _forms(np.float64, np.float32)[:2]:  # enough rows to predict in float32
         yield _job(SVC(gamma=3), form, 3000, 8)
+    yield _job(SVC(gamma=0.1), np.asarray, 4000, 120)  # every row is needed
+    yield _job(SVC(gamma=0.1, tol=1e-9, C=1e9), np.asarray, 4000, 120)
+    yield _interpolated_products
     yield _sparse_products
     yield _several_targets
     for form in _forms(np.float64, np.float32):
@@ -90,6 +95,13 @@ def _kernel_jobs() -> Iterator[_Job]:
     for dtype, rows in product((np.float64, np.float32), (300, 1200)):
         square = partial(_own_products, dtype)
         yield _job(SVC(kernel="precomputed"), square, rows, 8, classes=3)
+
+
+def _interpolated_products() -> None:
+    X, rows = np.random.default_rng(0).uniform(size=(20_000, 2)), np.arange(20_000)
+    exact = NamedOperator.of(Kernel("rbf", 1.0), X)
+    for operator in filter(None, (exact, exact.in_float32())):
+        operator.add_interpolated_product(rows, rows, X[:, 0], np.zeros(len(X)), ThreadPool(1))
 
 
 def _sparse_products() -> None:

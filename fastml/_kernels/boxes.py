@@ -125,10 +125,7 @@ class BoxedRows:
         offsets[:] = sizes.cumsum() - sizes
         self._boxes = self._boxes._replace(values=aligned_empty((int(sizes.sum()),), dtype))
         self._for_all_boxes(kd_tree.pack, pool)
-        self._unused, self._mixed = (
-            boxed.Side(False, nothing, np.empty(0)),
-            mixed_order(self._count),
-        )
+        self._unused = boxed.Side(False, nothing, np.empty(0))
 
     def add_product(
         self, points: Points, columns: Array, weights: Array, sums: Array, pool: ThreadPool
@@ -174,7 +171,7 @@ class BoxedRows:
     ) -> None:  # fmt: skip
         count = boxes.stop - boxes.start
         # The near boxes lie together, and every thread should get some of them.
-        order = self._mixed if count == self._count else boxes.start + mixed_order(count)
+        order = boxes.start + mixed_order(count)
         pool.over_rows(
             lambda part: self._sweep(np.sort(order[part]), own, loose, others),
             count, self._cycles(len(loose.rows)), fewest=1, uneven=True,

@@ -23,6 +23,7 @@ _COMMON_SHARE = 0.07  # of the columns; a feature in more is cheaper dense than 
 _WIDE = 32  # features; with fewer, differences cost little more than products
 _USUAL_REACH, _LARGEST_REACH = 4.0, 64.0  # gamma x norm; products then lose two digits at most
 _CENTRED_AT_ONCE = 1 << 14  # values
+_FEW_ENTRIES = 1 << 15
 _SMALL_TABLE = 1 << 17  # entries; within the second cache, every feature may be dense
 # What fills the unused fields of an `Output`, so that its type stays the same.
 _UNUSED = {
@@ -185,7 +186,8 @@ class SparsePoints(Points):
         self._X, data = X, read_only(X.data.astype(dtype, copy=False))
         indptr = read_only(X.indptr.astype(np.int64, copy=False))
         indices = read_only(X.indices.astype(np.int32, copy=False))
-        lengths = self.lengths = np.diff(indptr)
+        lengths = self._lengths = np.diff(indptr)
+        self._longest = int(lengths.max(initial=0))
         norms, occupied = np.zeros(self.shape[0], dtype), lengths > 0
         with np.errstate(over="ignore"):
             terms = np.abs(data) if formula.measure == MANHATTAN_DISTANCE else np.square(data)
@@ -201,9 +203,7 @@ class SparsePoints(Points):
 
         def sweep(points: Points, rows: Array, output: Output) -> None:
             assert isinstance(points, SparsePoints)
-            height = min(sparse.TILE_ROWS, len(rows))
-            tops = np.arange(0, len(rows), sparse.TILE_ROWS)
-            room = int(np.add.reduceat(points.lengths[rows], tops).max(initial=0))
+            height, room = min(sparse.TILE_ROWS, len(rows)), points._entries_in_a_tile(rows)
             scratch = sparse.Scratch(
                 tile=aligned_empty((height, pitch), dtype),
                 places=np.empty((3, room), np.int64),
@@ -213,6 +213,13 @@ class SparsePoints(Points):
             sparse.sweep(formula, points.compiled, rows, own, index, scratch, output)
 
         return sweep
+
+    def _entries_in_a_tile(self, rows: Array) -> int:
+        """At most. Counting them holds Python's lock, so it is only done to save much memory."""
+        if (most := min(sparse.TILE_ROWS, len(rows)) * self._longest) <= _FEW_ENTRIES:
+            return most
+        tops = np.arange(0, len(rows), sparse.TILE_ROWS)
+        return int(np.add.reduceat(self._lengths[rows], tops).max())
 
     def _index(self, columns: Array) -> sparse.Index:
         counts = np.zeros(self.shape[1] + 1, np.int64)

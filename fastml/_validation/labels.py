@@ -31,7 +31,7 @@ def _encoded(y: Array) -> tuple[Array, Array]:
     labels: Array = np.zeros(len(y), np.int8)
     found = 0
     for place, name in enumerate(classes if len(classes) <= _FEW_CLASSES else ()):
-        found += np.count_nonzero(members := y == name)
+        found += int(np.count_nonzero(members := y == name))
         labels += members.view(np.int8) * place
     if found < len(y):
         classes, labels = np.unique(y, return_inverse=True)

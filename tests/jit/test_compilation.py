@@ -4,11 +4,15 @@ import re
 import shutil
 
 import pytest
-from numba import TypingError
+from hypothesis import given
+from hypothesis import strategies as st
+from numba import TypingError, njit
+from numpy.testing import assert_array_equal
 
 from fastml import SVC
 from fastml._jit import decorators
 from fastml._jit.disk_cache import DiskCache
+from fastml._jit.pipeline import Pipeline
 from tests.support import ROOT, blobs, fails, run_python
 
 ESTIMATORS = [
@@ -143,3 +147,13 @@ def test_a_failed_compilation_leaves_the_garbage_collector_as_it_was(collecting)
         assert gc.isenabled() == collecting
     finally:
         gc.enable()
+
+
+@njit(pipeline_class=Pipeline)
+def _extremes(a, b, c):
+    return min(a, b), max(a, b), int(c)
+
+
+@given(*[st.integers(-99, 99) | st.floats(width=32)] * 2, st.floats(-1e9, 1e9))
+def test_compiled_min_max_and_int_are_pythons(a, b, c):
+    assert_array_equal(_extremes(a, b, c), (min(a, b), max(a, b), int(c)))

@@ -97,8 +97,9 @@ def _load_block(
 
 
 def _load_room(
-    source: Array, blocks: tuple[Array, ...], shared: bool, spans: Array, size: int, space: Space
-) -> float:
+    source: rounds.Workspace, blocks: tuple[Array, ...], shared: bool, spans: Array, size: int,
+    space: Space,
+) -> float:  # fmt: skip
     rounds.begin(source, space.lists[_ROW][:size])
     return source.roundings
 
