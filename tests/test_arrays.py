@@ -1,11 +1,13 @@
 """Array helpers that stand in for slower NumPy and SciPy calls, against those."""
 
 import numpy as np
+import pytest
 import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+from fastml import SVC, LinearSVC, Perceptron
 from fastml._arrays import rough_argsort
 from fastml._validation.labels import encode_labels
 from fastml._validation.sparse_input import plain_csr
@@ -37,3 +39,9 @@ def test_only_canonical_sparse_rows_skip_the_full_checks(rows):
     X.data = np.array([value for _, value in entries], np.float64)
     rising = all((np.diff([-1, *(index for index, _ in row), 9]) > 0).all() for row in rows)
     assert (plain_csr(X) is not None) == (rising and np.isfinite(X.data).all())
+
+
+@pytest.mark.parametrize("Model", [SVC, LinearSVC, Perceptron])
+def test_sparse_rows_without_columns_are_refused(Model):
+    with pytest.raises(ValueError, match="0 feature"):
+        Model().fit(sp.csr_array((20, 0)), np.arange(20) % 2)

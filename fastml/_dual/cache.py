@@ -99,7 +99,7 @@ class CachedKernelRows(KernelRows):
     def block(self, working_set: Array, variables: Variables) -> Array:
         if self._may_complete and self._filled >= _TELLING_SHARE * len(self.rows):
             self._may_complete = False
-            if self._will_need_most(variables):
+            if self._is_worth_completing(variables):
                 self._complete()
         if self._is_complete:
             return self._symmetric_block(self._slot_of[working_set])
@@ -140,8 +140,8 @@ class CachedKernelRows(KernelRows):
             moved, weights = moved[~stored], weights[~stored]
             self._slot_of[self._owners[self._capacity :][: self._passing]], self._passing = -1, 0
 
-    def _will_need_most(self, variables: Variables) -> bool:
-        """Not under a deadline, which so long a step would overrun."""
+    def _is_worth_completing(self, variables: Variables) -> bool:
+        """Whether completing the matrix pays. A deadline could not interrupt that work."""
         alpha, gradient, low, high, epsilon = variables
         slopes = gradient - intercept(variables)
         violating = (alpha == 0) & (
@@ -166,7 +166,8 @@ class CachedKernelRows(KernelRows):
         self.pool.over_rows(move, cached, 2 * len(order))
         self.operator.fill(rows := self.rows[order[:missing]], rows, values[:missing], self.pool)
         self.pool.over_rows(mirror, cached, 4 * len(order))
-        self._slot_of[order], self._filled, self._is_complete = slots, 0, True
+        self._slot_of[order], self._is_complete = slots, True
+        self._filled = 0  # so that `hand_over`, which needs columns in order, passes on nothing
 
     def _symmetric_block(self, slots: Array) -> Array:
         out, order = self.operator.empty_block(len(slots), len(slots)), mixed_order(len(slots))

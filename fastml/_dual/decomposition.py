@@ -26,7 +26,7 @@ from fastml._runtime.outcome import Outcome
 _FIRST_SHRINKING = 0.15  # of the gap; a warm start shrinks away rows that will be needed again
 _NEARLY_THERE = 3  # times the target; so close, leaving early only adds a catching up
 _PATIENCE, _PASSES = 20, 4  # rounds, and passes over the free variables
-_CYCLES_TO_LEAVE_OUT = 10  # some rows from a product, for each row that stays in it
+_CYCLES_TO_LIST = 10  # a shrunk row; it may cost less to let the kept rows catch up with them
 _ROWS_WORTH_THREADS = 500  # smaller problems spend their time in Python, where threads only queue
 _MOST_COMPILED, _COMPILED_ROUNDS = 10_000, 12  # variables and rounds, of a call that Ctrl-C awaits
 
@@ -91,7 +91,7 @@ class Decomposition:
 
         undo = alpha[kept] - inner.variables.alpha
         moved = np.flatnonzero(undo)
-        are_few = len(kept) * len(moved) * self.operator.cycles < _CYCLES_TO_LEAVE_OUT * len(rows)
+        are_few = len(kept) * len(moved) * self.operator.cycles < _CYCLES_TO_LIST * len(rows)
         shrunk = slice(None) if are_few else np.flatnonzero(~keep)
         stale = gradient[shrunk]
         self.context.add_product(self.operator, rows[shrunk], rows[kept[moved]], undo[moved], stale)

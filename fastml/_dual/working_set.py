@@ -18,7 +18,9 @@ _SMALLEST_SET, LARGEST_SET = 400, 2048  # smaller sets wait on Python, and large
 ONE_BLOCK = 400  # variables; up to here the whole kernel block is cheaper than more rounds
 _SET_PER_ROOT = 3  # a set's block then costs about as much as a pass over all variables
 _DEEP_REDUCTION = 0.03  # of the gap
-_FEW_STEPS, _FEW_SETS = 2, 8  # for each variable that moves, and in the active set
+# A round's block is most of its cost if SMO takes few steps for each variable that moves, and the
+# active set is the size of few working sets.
+_FEW_STEPS, _FEW_SETS = 2, 8
 _SMO_STEPS_BEFORE_NEWTON = 4  # per variable; they settle most of the bounds cheaply
 _NEWTON_STEPS = 10  # per variable; one seldom enters and leaves more than a few times
 _VARIABLES_PER_SLOW_ROUND = 100  # a Newton solve costs about one slow round for each so many

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fastml._algebra._loops.rows import Rows
-from fastml._arrays import Array, thinned
+from fastml._arrays import Array
 from fastml._linear._loops import perceptron as loop
 from fastml._linear._loops.shuffling import shuffle
 from fastml._linear.design import Design
@@ -17,7 +17,6 @@ from fastml._runtime.progress import Reporter
 from fastml._runtime.threads import ThreadPool
 
 _WORTH_A_THREAD = 30_000  # rows
-_SAMPLED_ENTRIES = 4096
 _EXACT_NORMS_UP_TO = 2048  # sparse features; wider, a pass over all weights per mistake is too slow
 
 
@@ -202,9 +201,9 @@ class PerceptronTrainer:
 
 
 def _large_entry(design: Design, steps: Array) -> float:
-    """The largest of a sample, from the rows that have weight."""
-    if design.sparse and steps.all():  # picking sparse rows can take as long as an epoch
-        return float(abs(thinned(design.X.data, _SAMPLED_ENTRIES)).max(initial=0))
+    """The size of the largest entry in the rows that have weight, or in a sample of them."""
+    if not isinstance(design.X, np.ndarray) and steps.all():  # picking sparse rows is slow
+        return float(max(design.X.data.max(initial=0), -design.X.data.min(initial=0)))
     return float(abs(design.sample(steps != 0)).max()) if steps.any() else 0.0
 
 

@@ -87,8 +87,8 @@ class SmallProblems:
         space_for, workspace_of = cache(self._space), cache(self._workspace)
         per_pair, last_start = table.gaps.size // len(pairs), pool.last_start
         # A whole block is converted from float64, which one problem alone does not repay.
-        gains = self._operator.in_float32() is not None if self._in_rounds else per_pair > 1
-        rough = gains and tol >= _FLOAT32_TOL
+        pays = self._operator.in_float32() is not None if self._in_rounds else per_pair > 1
+        rough = pays and tol >= _FLOAT32_TOL
 
         def work(part: slice) -> None:
             step = part.stop - part.start if self._shares_matrix and per_pair == 1 else 1

@@ -31,12 +31,14 @@ def plain_csr(X: UserInput) -> sp.csr_array | None:
     if not (
         (X.data.dtype, X.indices.dtype, X.indptr.dtype) in _PLAIN_TYPES
         and 0 < shape[0] == len(X.indptr) - 1
+        and shape[1] > 0
         and csr.is_canonical(rows := sparse_rows(X), shape[1])
     ):
         return None
     view = object.__new__(sp.csr_array)  # the constructor would check it all again
     vars(view).update(vars(X))
     view.data, view.indices, view.indptr = rows
+    view.has_canonical_format = True
     return view
 
 

@@ -184,3 +184,12 @@ def test_rows_fetched_by_a_second_thread_give_the_same_model(dtype):
     )
     assert_array_equal(one.coef_, two.coef_)
     assert_array_equal(one.cost_history_, two.cost_history_)
+
+
+def test_sparse_rows_with_tiny_columns_settle_near_ties_as_dense_ones_do():
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        X, y = rng.choice([-0.3, -0.2, -0.1, 0.1, 0.2, 0.3], (2000, 20)), rng.integers(2, size=2000)
+        X[:, ::10] = 1e-9
+        model = Perceptron(random_state=0, max_iter=5, tol=None)
+        assert np.array_equal(model.fit(X, y).coef_, model.fit(sp.csr_array(X), y).coef_)

@@ -45,7 +45,7 @@ class Workspace(NamedTuple):
     formula: Formula
     policy: Policy
     points: Array
-    roundings: float  # of `smo`, by which a kernel value may be off
+    roundings: float  # a kernel value's largest error, in units of `smo`'s ROUNDING_32 or _64
     caches_rows: bool
     panels: Array
     set_panels: Array

@@ -9,8 +9,10 @@ from fastml._jit.pointers import Pointer, at, lanes
 from fastml._jit.simd import VECTOR_BYTES, filled, larger, largest, load, smaller, total
 
 _AT_BOUND = 1e-12  # of the largest variable: closer than this is rounding
-_FEWEST_SETS, _WORST_SHARE = 4, 0.2  # in an active set that is sampled; of such a set, at least
-_DRAWS, _GOLDEN_SECTION = 32, 0.618034  # the most for each place; steps of this spread evenly
+_FEWEST_SETS = 4  # an active set is sampled only if it is larger than so many working sets
+_WORST_SHARE = 0.2  # of a working set, which always goes to the worst violators
+_DRAWS = 32  # at most, for each place in the sample
+_GOLDEN_SECTION = 0.618033988749895  # steps of this length spread evenly around a circle
 NEARLY_VIOLATING = 0.05  # of the gap; the moves of others may well move such a variable
 
 
@@ -88,8 +90,8 @@ def select_working_set(
 ) -> int:  # fmt: skip
     """Fill `chosen` with the worst violators, a sample, and the free ones of the `previous` set.
 
-    Keeping those stops two sets from undoing each other's work. The sample takes the room that so
-    many `free` variables leave. Spoils `gains` and `losses`. Returns the number chosen.
+    Keeping those stops two sets from undoing each other's work. The more variables are `free`, the
+    smaller is the sample. Spoils `gains` and `losses`. Returns the number chosen.
     """
     size = worst = len(chosen)
     if len(gains) > _FEWEST_SETS * size:
@@ -125,10 +127,12 @@ def select_working_set(
             chosen[count], gains[v], losses[v] = v, -inf, inf
             count += 1
     # The worst violators lie together, and a few steps cure them all. A sample does not.
-    v, step = chosen[0] if count else 0, int(_GOLDEN_SECTION * len(gains)) | 1
+    position = chosen[0] / len(gains) if count else 0.0
     slack = NEARLY_VIOLATING * (top - bottom)
     for _ in range(min(len(gains), _DRAWS * (size - worst))):
-        v += step - len(gains) * (v + step >= len(gains))
+        position += _GOLDEN_SECTION
+        position -= position >= 1
+        v = min(int(position * len(gains)), len(gains) - 1)
         if count + kept == size:
             break
         if (gains[v] > middle - slack) | (losses[v] < middle + slack):

@@ -77,7 +77,7 @@ def _list_variables(problems: Problems, pair: int, space: Space) -> int:
 def _load_block(
     source: Array, blocks: tuple[Array, ...], shared: bool, spans: Array, size: int, space: Space
 ) -> float:
-    """Make the pair's whole block. Returns the error of its values, in roundings of 1."""
+    """Make the pair's whole block. Returns its largest value, which scales its rounding errors."""
     width = lanes(space.block, VECTOR_BYTES)
     pitch, top = (size + width - 1) // width * width, filled(space.block, 0.0, VECTOR_BYTES)
     first, second, count = shared * spans[0, 0], shared * spans[1, 0], spans[0, 1]
