@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml._arrays import Array, aligned_empty, all_finite
 from fastml._dual._loops import smo
-from fastml._dual._loops.rounds import ROUND_REDUCTION, SET_PER_FREE, SMO_STEPS
+from fastml._dual._loops.rounds import LAST_AIM, ROUND_REDUCTION, SET_PER_FREE, SMO_STEPS
 from fastml._dual._loops.variables import Variables
 from fastml._dual.active_set import ActiveSet
 from fastml._dual.context import Budget
@@ -55,7 +55,7 @@ class WorkingSetSolver:
         size, budget, use_newton = len(working_set), self._budget, self.needs_newton
         is_last = size == active.size <= ONE_BLOCK
         reduction = _DEEP_REDUCTION if self._goes_deep(active, size) else ROUND_REDUCTION
-        aim = target if is_last else max(target / 2, reduction * active.gap)
+        aim = target if is_last else max(LAST_AIM * target, reduction * active.gap)
         allowed = budget.allowance(size * (_SMO_STEPS_BEFORE_NEWTON if use_newton else SMO_STEPS))
         block = active.kernel_rows.block(working_set, active.variables)
         space = smo_space(block.shape[1], block.dtype)

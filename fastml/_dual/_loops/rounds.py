@@ -20,6 +20,7 @@ from fastml._kernels._loops.tiles import MULTIPLY, STORE, Output
 from fastml._kernels._loops.transforms import Formula
 
 ROUND_REDUCTION = 0.2  # of the gap; going further is wasted while other variables are stale
+LAST_AIM = 0.9  # of the target; the last digits cost the most steps
 SET_PER_FREE = 1.25  # room for all free variables together, and for newcomers
 SMO_STEPS = 50  # per variable and round; a round that needs more is slow
 LISTS = 6
@@ -149,7 +150,8 @@ def descend(
             for v in range(len(chosen)):
                 chosen[v] = v
         _make_block(workspace, chosen, gains)
-        aim, patience = max(target / 2, ROUND_REDUCTION * (top - bottom)), SMO_STEPS * len(chosen)
+        aim = max(LAST_AIM * target, ROUND_REDUCTION * (top - bottom))
+        patience = SMO_STEPS * len(chosen)
         more, count, gap = optimise(
             workspace.block, variables, fixed_mass, chosen, (top + bottom) / 2, aim,
             min(patience, max_steps - steps), space,

@@ -91,7 +91,8 @@ def select_working_set(
     """Fill `chosen` with the worst violators, a sample, and the free ones of the `previous` set.
 
     Keeping those stops two sets from undoing each other's work. The more variables are `free`, the
-    smaller is the sample. Spoils `gains` and `losses`. Returns the number chosen.
+    smaller is the sample. Spoils `gains` and `losses`, unless it neither keeps nor samples any.
+    Returns the number chosen.
     """
     size = worst = len(chosen)
     if len(gains) > _FEWEST_SETS * size:
@@ -124,8 +125,9 @@ def select_working_set(
     for place in range(2 * quota):
         v = chosen[place]
         if v >= 0:
-            chosen[count], gains[v], losses[v] = v, -inf, inf
-            count += 1
+            chosen[count], count = v, count + 1
+            if worst < size:  # so that the sample passes it by
+                gains[v], losses[v] = -inf, inf
     # The worst violators lie together, and a few steps cure them all. A sample does not.
     position = chosen[0] / len(gains) if count else 0.0
     slack = NEARLY_VIOLATING * (top - bottom)
