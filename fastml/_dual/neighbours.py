@@ -16,6 +16,7 @@ _MOST_CENTRES, _FAINTEST = 8, 1e-6  # the latter is a neighbour's kernel value
 
 def select_neighbours(active: ActiveSet, size: int) -> Array:
     size, rows, least = min(size, _SIZE), active.kernel_rows, -NEARLY_VIOLATING * active.gap
+    # So many variables are free that this takes no sample, and leaves the violations as they are.
     worst = active.select_worst(int(size * _WORST_SHARE), np.empty(0, np.int64))
     centres = worst[np.argsort(-active.excess(worst), kind="stable")]
     room = size - len(worst)

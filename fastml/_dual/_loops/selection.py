@@ -10,6 +10,7 @@ from fastml._jit.simd import VECTOR_BYTES, filled, larger, largest, load, smalle
 
 _AT_BOUND = 1e-12  # of the largest variable: closer than this is rounding
 _FEWEST_SETS = 4  # an active set is sampled only if it is larger than so many working sets
+_MOST_SAMPLED = 30_000  # variables; with more, a sample's needless moves cost more than rounds
 _WORST_SHARE = 0.2  # of a working set, which always goes to the worst violators
 _DRAWS = 32  # at most, for each place in the sample
 _GOLDEN_SECTION = 0.618033988749895  # steps of this length spread evenly around a circle
@@ -95,7 +96,7 @@ def select_working_set(
     Returns the number chosen.
     """
     size = worst = len(chosen)
-    if len(gains) > _FEWEST_SETS * size:
+    if _FEWEST_SETS * size < len(gains) <= _MOST_SAMPLED:
         worst = min(size, int(_WORST_SHARE * size) + free)
     kept = 0
     for place in range(len(previous)):

@@ -1,11 +1,12 @@
 """Sorting dense rows into the leaves of a k-d tree (Bentley, 1975), and packing those leaves."""
 
+from math import inf
 from typing import NamedTuple
 
 from fastml._arrays import Array
 from fastml._jit.decorators import helper, native
-from fastml._jit.pointers import Pointer, at, lanes, on_stack
-from fastml._jit.simd import VECTOR_BYTES
+from fastml._jit.pointers import CACHE_LINE, Pointer, at, lanes, on_stack, prefetch
+from fastml._jit.simd import VECTOR_BYTES, larger, load, smaller, store
 
 MOST_FEATURES = 80  # with more, few are constant in a box and few boxes are far apart
 MOST_ROWS = 384  # of a box
@@ -14,6 +15,7 @@ _STACK_BYTES = 8 * _STACK_DEPTH
 _FEWEST_ROWS = 192  # that are split further to make a feature constant
 _SAMPLE = 48  # rows that choose a split; a value rarer than that is not worth a box of its own
 _TWO_VALUED_BONUS = 4.0  # such a split spares arithmetic in both halves
+_STEP_BYTES, _AHEAD = 16, 6  # rows are short, and lie scattered
 _RANGE_BYTES = 8 * MOST_FEATURES
 
 
@@ -38,12 +40,22 @@ class Boxes(NamedTuple):
 def _find_corners(
     points: Array, rows: Array, places: Array, step: int, low: Pointer, high: Pointer
 ) -> None:
-    width = points.shape[1]
+    width, last = points.shape[1], len(places) - 1
+    for feature in range(width):
+        low[feature], high[feature] = inf, -inf
     for place in range(0, len(places), step):
         row = at(points, rows[places[place]] * width)
-        for feature in range(width):
-            low[feature] = min(low[feature], row[feature]) if place else row[feature]
-            high[feature] = max(high[feature], row[feature]) if place else row[feature]
+        soon = at(points, rows[places[min(place + _AHEAD * step, last)]] * width)
+        for feature in range(0, width, lanes(points, CACHE_LINE)):
+            prefetch(soon, feature)
+        whole = width - width % lanes(points, _STEP_BYTES)
+        for feature in range(0, whole, lanes(points, _STEP_BYTES)):
+            values = load(row, feature, _STEP_BYTES)
+            store(low, feature, smaller(values, load(low, feature, _STEP_BYTES)))
+            store(high, feature, larger(values, load(high, feature, _STEP_BYTES)))
+        for feature in range(whole, width):
+            low[feature] = min(low[feature], row[feature])
+            high[feature] = max(high[feature], row[feature])
 
 
 @helper
