@@ -16,6 +16,8 @@ from typing import Self, cast
 
 from numba import config
 from numba.core import caching
+from numba.core.base import BaseContext
+from numba.core.runtime import rtsys
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _REPEATABLE_MARSHAL = 2  # later formats depend on reference counts
@@ -138,6 +140,11 @@ class DiskCache(caching.FunctionCache):
     @property
     def is_writable(self) -> bool:
         return not isinstance(self._impl.locator, _ReadOnly)
+
+    def load_overload(self, signature: object, context: BaseContext) -> object:
+        """Numba would first load its whole compiler, which takes longer than most fits."""
+        rtsys.initialize(context)  # its symbols must be known before any code is linked
+        return self._load_overload(signature, context)
 
     def save_overload(self, signature: object, compiled: object) -> None:
         with suppress(OSError):  # the folder is full, or no longer writable

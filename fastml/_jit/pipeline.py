@@ -9,16 +9,19 @@ import gc
 from collections.abc import Callable
 from types import SimpleNamespace
 
-from llvmlite.binding import ModuleRef
+from llvmlite import binding as llvm
 from numba.core import typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import CompilerBase, CompileResult, DefaultPassBuilder
-from numba.core.compiler_machinery import PassManager
+from numba.core.compiler import CompilerBase, CompileResult, DefaultPassBuilder, StateDict
+from numba.core.compiler_machinery import PassManager, register_pass
 
+from fastml._jit.lowering import LoopLowering
 from fastml._jit.typing_context import TypingContext
 
-# They serve closures, `with`, `literal_unroll` and array expressions, none of which a loop uses.
+# They serve closures, generators, `with`, `literal_unroll`, array expressions and reference
+# counts, none of which a loop uses.
 _NEEDLESS_PASSES = (
+    untyped_passes.IRProcessing,
     untyped_passes.WithLifting,
     untyped_passes.InlineClosureLikes,
     untyped_passes.MakeFunctionToJitFunction,
@@ -28,16 +31,20 @@ _NEEDLESS_PASSES = (
     untyped_passes.LiteralPropagationSubPipelinePass,
     typed_passes.InlineOverloads,
     typed_passes.NopythonRewrites,
+    typed_passes.IRLegalization,
 )
 
 
 class _LoopLibrary(JITCodeLibrary):
-    def _optimize_functions(self, module: ModuleRef) -> None:
+    def _optimize_functions(self, module: llvm.ModuleRef) -> None:
         module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
-        passes, builder = self._codegen._module_pass_manager()
-        passes.run(self._final_module, builder)
+        """The hot loops are unrolled by hand, and unrolling all others takes long."""
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options.loop_vectorization, options.loop_unrolling = True, False
+        builder = llvm.create_pass_builder(self._codegen._tm, options)
+        builder.getModulePassManager().run(self._final_module, builder)
 
 
 class _HelperLibrary(_LoopLibrary):
@@ -56,6 +63,28 @@ class _HelperLibrary(_LoopLibrary):
         return 0
 
 
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _Lowering(typed_passes.NativeLowering):
+    _name, lowering_class = "fastml_lowering", LoopLowering
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _StripPhis(typed_passes.PreLowerStripPhis):
+    """Without then working out how long each variable lives, which only reference counts need."""
+
+    _name = "fastml_strip_phis"
+
+    def run_pass(self, state: StateDict) -> bool:
+        state.func_ir = self._strip_phi_nodes(state.func_ir)
+        return True
+
+
+_SHORTER_PASSES = {
+    typed_passes.NativeLowering: _Lowering,
+    typed_passes.PreLowerStripPhis: _StripPhis,
+}
+
+
 class Pipeline(CompilerBase):
     def define_pipelines(self) -> list[PassManager]:
         state = self.state
@@ -64,7 +93,11 @@ class Pipeline(CompilerBase):
         state.library = kind(state.targetctx.codegen(), state.func_id.func_qualname)
         state.library.enable_object_caching()
         pipeline = DefaultPassBuilder.define_nopython_pipeline(state)
-        pipeline.passes = [step for step in pipeline.passes if step[0] not in _NEEDLESS_PASSES]
+        pipeline.passes = [
+            (_SHORTER_PASSES.get(step, step), description)
+            for step, description in pipeline.passes
+            if step not in _NEEDLESS_PASSES
+        ]
         return [pipeline]
 
     def compile_extra(self, function: Callable[..., object]) -> CompileResult:

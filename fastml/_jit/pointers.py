@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastml._jit.intrinsics import Builder, Context, Intrinsic, Signature, Typer, Values
+from fastml._jit.intrinsics import Builder, Context, Intrinsic, Signature, Typer, Values, field
 
 CACHE_LINE = 64
 
@@ -27,7 +27,7 @@ def at(_: Typer, source: types.Type, offset: types.Type) -> Intrinsic:
     def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> ir.Value:
         start = args[0]
         if isinstance(source, types.Array):
-            start = context.make_array(source)(context, builder, start).data
+            start = field(context, builder, source, start, "data")
         return builder.gep(start, [args[1]])
 
     if isinstance(source, types.Array) and source.layout != "C":

@@ -60,10 +60,10 @@ class TypingContext:
         """Numba would try every version of an operator anew, in each pass over each use of it."""
         is_built_in = isinstance(function, types.Function) or not isinstance(function, types.Type)
         if is_built_in and not keywords:
-            return _signature(self._context, function, tuple(args))
+            return signature_of(self._context, function, tuple(args))
         return self._context.resolve_function_type(function, args, keywords)
 
 
 @cache
-def _signature(context: Typer, function: object, args: tuple[types.Type, ...]) -> Signature:
+def signature_of(context: Typer, function: object, args: tuple[types.Type, ...]) -> Signature:
     return context.resolve_function_type(function, args, {})

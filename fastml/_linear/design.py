@@ -219,7 +219,7 @@ class Design(DesignOperator):
             cycles = self._cycles + min(size, self.row_entries) ** 2
 
             def work(start: int, stop: int, sums: Array) -> None:
-                scratch = np.empty(size + 2, np.int64), np.empty(size + 2)
+                scratch = np.empty(size + 3, np.int64), np.empty(size + 3)
                 passes.add_sparse_products(
                     self.native, start, stop, weights, place_of, targets, *scratch, sums
                 )

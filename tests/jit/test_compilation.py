@@ -36,6 +36,22 @@ def test_second_process_compiles_nothing():
     assert int(run_python(COUNT_COMPILATIONS)) == 0
 
 
+def test_cached_loops_run_and_raise_without_numbas_compiler():
+    code = """
+        import sys
+        import numpy as np
+        import fastml
+        from fastml._kernels.points import Formula, kernel_values
+        print(fastml.gram([[1.0, 2.0]], kernel="linear")[0, 0])
+        try:
+            kernel_values(Formula(0, 99, 1.0, 0.0, 1), np.ones((1, 2)), np.ones((1, 2)))
+        except NotImplementedError:
+            print("numba.np.linalg" in sys.modules)
+    """
+    run_python(code)
+    assert run_python(code).split() == ["5.0", "False"]
+
+
 def test_editing_a_callee_invalidates_the_cache(tmp_path):
     shutil.copytree(
         ROOT / "fastml", tmp_path / "fastml", ignore=shutil.ignore_patterns("__pycache__")

@@ -184,8 +184,11 @@ def add_sparse_products(
     X: Rows, start: int, stop: int, weights: Array, place_of: Array, targets: Array | None,
     places: Array, z: Array, sums: Array,
 ) -> None:  # fmt: skip
-    """As for dense rows, unshifted. `place_of` numbers the chosen features in order, else -1."""
-    size = len(places) - 2
+    """As for dense rows, unshifted. `place_of` numbers the chosen features in order, else -1.
+
+    `places` and `z` are scratch, with room for those features and three more.
+    """
+    size, pitch = len(places) - 3, sums.shape[1]
     for row in range(start, stop):
         if weights[row] != 0:
             values, stored = entries(X, row)
@@ -196,7 +199,11 @@ def add_sparse_products(
             places[count], z[count] = size, 1.0
             places[count + 1], z[count + 1] = size + 1, 0.0 if targets is None else targets[row]
             count += 1 + (targets is not None)
-            for i in range(count):
-                out, factor = at(sums, places[i] * sums.shape[1]), weights[row] * z[i]
+            places[count], z[count] = size + 2, 0.0  # a spare row, for an odd count
+            for i in range(0, count, 2):
+                first, second = at(sums, places[i] * pitch), at(sums, places[i + 1] * pitch)
+                factors = weights[row] * z[i], weights[row] * z[i + 1]
                 for j in range(i, count):
-                    out[at(places, 0)[j]] += factor * at(z, 0)[j]
+                    place, value = at(places, 0)[j], at(z, 0)[j]
+                    first[place] += factors[0] * value
+                    second[place] += factors[1] * value
