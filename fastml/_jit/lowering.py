@@ -5,6 +5,7 @@ This builds on Numba's private classes, which is why Numba's version has an uppe
 """
 
 from collections import Counter
+from functools import cache
 
 from llvmlite import ir
 from numba import types
@@ -13,11 +14,16 @@ from numba.core.analysis import compute_cfg_from_blocks, compute_use_defs
 from numba.core.ir import Assign, Expr, Var
 from numba.core.lowering import Lower
 
-from fastml._jit.intrinsics import Signature, field
+from fastml._jit.intrinsics import Signature, Typer, field
 from fastml._jit.typing_context import signature_of
 
 _RANGE, _ITERATOR = types.range_state64_type, types.range_iter64_type
 _INTEGER, _PAIR = ir.IntType(64), ("pair_first", "pair_second")
+
+
+@cache
+def _type_of(typer: Typer, function: object) -> types.Type:
+    return typer.resolve_value_type(function)
 
 
 class LoopLowering(Lower):
@@ -39,12 +45,12 @@ class LoopLowering(Lower):
         self._singly_assigned_vars, self._blk_local_varmap = set(homes), dict[str, ir.Value]()
 
     def lower_expr(self, result: types.Type, expression: Expr) -> ir.Value:
-        builder, step = self.builder, expression.op
+        builder, typer, step = self.builder, self.context.typing_context, expression.op
         if step == "call":
             function, arguments = self.typeof(expression.func.name), expression.args
-            if function == self._type_of(range) and result == _RANGE:
+            if function == _type_of(typer, range) and result == _RANGE:
                 return self._range([self._cast_var(bound, types.int64) for bound in arguments])
-            if function == self._type_of(len) and self._is_array(arguments[0]):
+            if function == _type_of(typer, len) and self._is_array(arguments[0]):
                 length = builder.extract_value(self._field(arguments[0], "shape"), 0)
                 return self.context.cast(builder, length, types.intp, result)
         elif step == "getiter" and self.typeof(expression.value.name) == _RANGE:
@@ -57,8 +63,8 @@ class LoopLowering(Lower):
 
     def lower_binop(self, result: types.Type, expression: Expr, operator: object) -> ir.Value:
         """Numba would try every version of the operator anew."""
-        function, kinds = self._type_of(operator), self.fndesc.calltypes[expression].args
-        signature = signature_of(self.context.typing_context, function, kinds)
+        typer, kinds = self.context.typing_context, self.fndesc.calltypes[expression].args
+        signature = signature_of(typer, function := _type_of(typer, operator), kinds)
         operands = map(self._cast_var, (expression.lhs, expression.rhs), kinds)
         value = self.context.get_function(function, signature)(self.builder, list(operands))
         return self.context.cast(self.builder, value, signature.return_type, result)
@@ -76,9 +82,6 @@ class LoopLowering(Lower):
             super().lower_setitem(array, index, value, signature)
         else:
             self.builder.store(self._cast_var(value, self.typeof(array.name).dtype), address)
-
-    def _type_of(self, function: object) -> types.Type:
-        return self.context.typing_context.resolve_value_type(function)
 
     def _is_array(self, variable: Var) -> bool:
         return isinstance(self.typeof(variable.name), types.Array)

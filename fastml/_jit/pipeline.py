@@ -33,11 +33,16 @@ _NEEDLESS_PASSES = (
     typed_passes.NopythonRewrites,
     typed_passes.IRLegalization,
 )
+_WRAPPER = "_ZN7cpython"  # how the name of the code that unpacks a loop's arguments starts
 
 
 class _LoopLibrary(JITCodeLibrary):
     def _optimize_functions(self, module: llvm.ModuleRef) -> None:
         module.data_layout = self._codegen._data_layout
+        for function in module.functions:
+            if function.name.startswith(_WRAPPER):  # it does little but call into Python
+                function.add_function_attribute("noinline")
+                function.add_function_attribute("optnone")
 
     def _optimize_final_module(self) -> None:
         """The hot loops are unrolled by hand, and unrolling all others takes long."""
