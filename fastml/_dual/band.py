@@ -19,6 +19,7 @@ from fastml._dual.solver import DualSolver, float32_operator
 from fastml._dual.starts import with_total
 from fastml._kernels.operator import KernelOperator
 from fastml._runtime.outcome import Outcome
+from fastml._runtime.threads import ThreadPool
 
 FEWEST_ROWS = 16_000  # below, ordinary shrinking is as quick
 _THINNING = 8  # the sample's fit then costs a few per cent of the whole
@@ -76,7 +77,7 @@ class _Bands:
         slopes = problem.linear - guide.intercept
         self._subtract_product(problem.rows, sample.rows, guide.alpha, slopes)
         totals = _totals(guide.alpha if problem.start is None else problem.start)
-        return _cut(problem, slopes, totals, widths)
+        return _cut(problem, slopes, totals, widths, self._context.pool)
 
     def _solve_band(self, problem: Problem, alpha: Array, distances: Array, band: Array) -> Array:
         """The variables of the mask `band`, with the others held at `alpha`."""
@@ -135,23 +136,33 @@ def _half_widths(sample: Problem, alpha: Array) -> list[int]:
 
 
 def _cut(
-    problem: Problem, slopes: Array, totals: tuple[float, float], widths: list[int]
-) -> tuple[Array, Array] | None:
+    problem: Problem, slopes: Array, totals: tuple[float, float], widths: list[int],
+    pool: ThreadPool,
+) -> tuple[Array, Array] | None:  # fmt: skip
     """Feasible variables, and each row's distance from the margin in half widths.
 
     The worst violators of each side are at their bound, until they add up to that side's total.
+    None if a side has too few rows for that, or the two need the same row.
     """
-    alpha, distances = np.zeros(len(slopes)), np.full(len(slopes), np.inf, np.float32)
-    sides = zip((1, -1), (problem.high, -problem.low), totals, widths, strict=True)
-    for sign, bounds, total, width in sides:
-        open_rows = np.flatnonzero((bounds > 0) & (alpha == 0))
+    alpha, distances = np.zeros(len(slopes)), np.full((2, len(slopes)), np.inf, np.float32)
+    sizes: dict[int, tuple[Array, Array]] = {}
+
+    def cut(side: int) -> None:
+        sign, bounds, total = 1 - 2 * side, (problem.high, problem.low)[side], totals[side]
+        open_rows = np.flatnonzero(bounds != 0)
         ranked = open_rows[rough_argsort(-sign * slopes[open_rows])]
-        count = int(np.searchsorted(bounds[ranked].cumsum(), total, "right"))
-        alpha[ranked[:count]] = sign * bounds[ranked[:count]]
-        own = np.abs(np.arange(len(ranked), dtype=np.float32) - count) / max(1, width)
-        distances[ranked] = np.minimum(distances[ranked], own)
-        if (rest := total - sign * alpha[ranked[:count]].sum()) > _ROUNDING * total:
+        room = np.abs(bounds[ranked])
+        count = int(np.searchsorted(room.cumsum(), total, "right"))
+        own = np.abs(np.arange(len(ranked), dtype=np.float32) - count) / max(1, widths[side])
+        distances[side][ranked] = own
+        if (rest := total - room[:count].sum()) > _ROUNDING * total:
             if count == len(ranked):
-                return None
-            alpha[ranked[count]] = sign * min(rest, bounds[ranked[count]])
-    return alpha, distances
+                return
+            room[count], count = min(rest, room[count]), count + 1
+        sizes[side] = ranked[:count], sign * room[:count]
+
+    pool.each(cut, range(2))
+    for rows, values in sizes.values():
+        alpha[rows] = values
+    sides_fit = len(sizes) == 2 and np.count_nonzero(alpha) == len(sizes[0][0]) + len(sizes[1][0])
+    return (alpha, distances.min(axis=0)) if sides_fit else None

@@ -51,13 +51,14 @@ class Interpolation:
         middle = np.median(X[thinned(rows)].astype(np.float64), axis=0)
         self._points, self._rows = X, rows
         self._grid = grid = Grid(middle - side * half_width, half_width, side)
-        numbers = np.empty(len(rows), np.uint16)
-        pool.over_rows(
-            lambda part: chebyshev.find_cubes(X, rows[part], grid, numbers[part]),
-            len(rows),
-            _CYCLES_TO_PLACE * features,
-        )
-        counts = np.bincount(numbers)
+        numbers, tallies = np.empty(len(rows), np.uint16), []
+
+        def place(part: slice) -> None:
+            chebyshev.find_cubes(X, rows[part], grid, numbers[part])
+            tallies.append(np.bincount(numbers[part], minlength=side**features + 1))
+
+        pool.over_rows(place, len(rows), _CYCLES_TO_PLACE * features)
+        counts = np.sum(tallies, axis=0)
         cycles = (counts + columns) * _cycles_per_point(points) + _CYCLES_PER_CUBE
         chosen = cycles < _WORTHWHILE * counts * columns * value_cycles
         chosen[side**features :] = False
@@ -67,7 +68,7 @@ class Interpolation:
 
     @property
     def left(self) -> Array:
-        return np.flatnonzero(~self._chosen[self._numbers])
+        return np.flatnonzero((~self._chosen).take(self._numbers))
 
     @classmethod
     def if_worthwhile(

@@ -26,8 +26,9 @@ class ClassPairs:
 
     def __init__(self, labels: Array, names: Array) -> None:
         self.labels, self.names, self.slots = labels, names, max(1, len(names) - 1)
-        self.order = labels.argsort(kind="stable")[np.count_nonzero(labels < 0) :]
-        self.sizes = np.bincount(labels[self.order], minlength=self.slots + 1)
+        short = labels.astype(np.min_scalar_type(-1 - len(names)))  # NumPy then sorts by counting
+        self.order = short.argsort(kind="stable")[np.count_nonzero(short < 0) :]
+        self.sizes = np.bincount(short.take(self.order), minlength=self.slots + 1)
         classes = np.arange(self.slots + 1)
         self.classes = np.array((classes[:, None] < classes).nonzero()).T
         self.spans = np.empty((len(self.classes), 2, 3), np.int64)
