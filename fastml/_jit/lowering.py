@@ -6,6 +6,8 @@ This builds on Numba's private classes, which is why Numba's version has an uppe
 
 from collections import Counter
 from functools import cache
+from operator import mul
+from operator import pow as power
 
 from llvmlite import ir
 from numba import types
@@ -28,7 +30,7 @@ def _type_of(typer: Typer, function: object) -> types.Type:
 
 class LoopLowering(Lower):
     def _find_singly_assigned_variable(self) -> None:
-        """These need no place on the stack. Numba looks for them only within a block."""
+        """Variables that are assigned once need no stack. Numba finds them only within a block."""
         uses = compute_use_defs(self.blocks)
         dominators = compute_cfg_from_blocks(self.blocks).dominators()
         assignments = [
@@ -46,7 +48,7 @@ class LoopLowering(Lower):
 
     def lower_expr(self, result: types.Type, expression: Expr) -> ir.Value:
         builder, typer, step = self.builder, self.context.typing_context, expression.op
-        if step == "call":
+        if step == "call" and expression.vararg is None:
             function, arguments = self.typeof(expression.func.name), expression.args
             if function == _type_of(typer, range) and result == _RANGE:
                 return self._range([self._cast_var(bound, types.int64) for bound in arguments])
@@ -64,9 +66,13 @@ class LoopLowering(Lower):
     def lower_binop(self, result: types.Type, expression: Expr, operator: object) -> ir.Value:
         """Numba would try every version of the operator anew."""
         typer, kinds = self.context.typing_context, self.fndesc.calltypes[expression].args
+        operands = expression.lhs, expression.rhs
+        if operator is power and self.typeof(expression.rhs.name) == types.literal(2):
+            # A power is a loop over the exponent's bits, which LLVM is told not to unroll.
+            operator, kinds, operands = mul, (result, result), (expression.lhs, expression.lhs)
         signature = signature_of(typer, function := _type_of(typer, operator), kinds)
-        operands = map(self._cast_var, (expression.lhs, expression.rhs), kinds)
-        value = self.context.get_function(function, signature)(self.builder, list(operands))
+        values = list(map(self._cast_var, operands, kinds))
+        value = self.context.get_function(function, signature)(self.builder, values)
         return self.context.cast(self.builder, value, signature.return_type, result)
 
     def lower_getitem(
@@ -98,7 +104,8 @@ class LoopLowering(Lower):
         is_tuple = isinstance(index_kind, types.BaseTuple)
         axes = list(index_kind) if is_tuple else [index_kind]
         if not (
-            self._is_array(array)
+            axes
+            and self._is_array(array)
             and (kind.layout, kind.ndim, kind.aligned) == ("C", len(axes), True)
             and isinstance(kind.dtype, types.Number)
             and all(isinstance(axis, types.Integer) for axis in axes)
@@ -122,7 +129,10 @@ class LoopLowering(Lower):
         return cgutils.make_anonymous_struct(self.builder, [*bounds, _INTEGER(1)][:3])
 
     def _iterator(self, bounds: ir.Value) -> ir.Value:
-        """Numba's fields, without the count of steps, which would take a division."""
+        """Numba's fields, without the count of steps, which would take a division.
+
+        So stop + step must not overflow.
+        """
         start, stop, step = cgutils.unpack_tuple(self.builder, bounds)
         self.builder.store(start, place := cgutils.alloca_once(self.builder, _INTEGER))
         return cgutils.make_anonymous_struct(self.builder, [place, stop, step, place])

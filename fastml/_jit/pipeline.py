@@ -10,6 +10,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 
 from llvmlite import binding as llvm
+from llvmlite import ir
 from numba.core import typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import CompilerBase, CompileResult, DefaultPassBuilder, StateDict
@@ -37,12 +38,14 @@ _WRAPPER = "_ZN7cpython"  # how the name of the code that unpacks a loop's argum
 
 
 class _LoopLibrary(JITCodeLibrary):
-    def _optimize_functions(self, module: llvm.ModuleRef) -> None:
-        module.data_layout = self._codegen._data_layout
+    def add_ir_module(self, module: ir.Module) -> None:
         for function in module.functions:
             if function.name.startswith(_WRAPPER):  # it does little but call into Python
-                function.add_function_attribute("noinline")
-                function.add_function_attribute("optnone")
+                function.attributes.update(("noinline", "optnone"))
+        super().add_ir_module(module)
+
+    def _optimize_functions(self, module: llvm.ModuleRef) -> None:
+        module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
         """The hot loops are unrolled by hand, and unrolling all others takes long."""
@@ -75,7 +78,7 @@ class _Lowering(typed_passes.NativeLowering):
 
 @register_pass(mutates_CFG=True, analysis_only=False)
 class _StripPhis(typed_passes.PreLowerStripPhis):
-    """Without then working out how long each variable lives, which only reference counts need."""
+    """Skips working out how long each variable lives, which only reference counts need."""
 
     _name = "fastml_strip_phis"
 

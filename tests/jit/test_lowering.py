@@ -76,3 +76,21 @@ def _assigned_in_one_place(count, turn):
 @given(st.integers(0, 9), st.integers(0, 9))
 def test_a_variable_keeps_its_value_beyond_the_branch_that_set_it(count, turn):
     assert _assigned_in_one_place(count, turn) == _assigned_in_one_place.py_func(count, turn)
+
+
+@compiled
+def _rare_forms(bounds, scalar):
+    total = scalar[()]
+    for k in range(0, 10, *bounds):
+        total += k**2 + total**3 % 7
+    return total
+
+
+def test_starred_bounds_powers_and_an_array_without_axes():
+    assert _rare_forms((3,), np.array(2)) == _rare_forms.py_func((3,), np.array(2))
+
+
+def test_a_square_is_one_product():
+    square = compiled(lambda x: x**2)
+    assert square(-1.5) == 2.25
+    assert square.inspect_llvm(square.signatures[0]).count("fmul") == 1

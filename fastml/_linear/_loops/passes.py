@@ -186,7 +186,8 @@ def add_sparse_products(
 ) -> None:  # fmt: skip
     """As for dense rows, unshifted. `place_of` numbers the chosen features in order, else -1.
 
-    `places` and `z` are scratch, with room for those features and three more.
+    `places` and `z` are scratch, with room for those features and three more. The lower triangle
+    of `sums` and its spare rows get values that mean nothing.
     """
     size, pitch = len(places) - 3, sums.shape[1]
     for row in range(start, stop):
