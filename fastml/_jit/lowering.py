@@ -116,8 +116,9 @@ class LoopLowering(Lower):
             place = builder.extract_value(places, axis) if is_tuple else places
             place = self.context.cast(builder, place, axis_kind, types.intp)
             length = builder.extract_value(shape, axis)
-            is_negative = builder.icmp_signed("<", place, place.type(0))
-            place = builder.select(is_negative, builder.add(place, length), place)
+            if axis_kind.signed:  # hot loops avoid this step with an unsigned index
+                is_negative = builder.icmp_signed("<", place, place.type(0))
+                place = builder.select(is_negative, builder.add(place, length), place)
             offset = place if offset is None else builder.add(builder.mul(offset, length), place)
         return builder.gep(self._field(array, "data"), [offset])
 

@@ -94,3 +94,10 @@ def test_a_square_is_one_product():
     square = compiled(lambda x: x**2)
     assert square(-1.5) == 2.25
     assert square.inspect_llvm(square.signatures[0]).count("fmul") == 1
+
+
+def test_only_a_signed_index_is_checked_for_its_sign():
+    element = compiled(lambda values, place: values[place])
+    assert [element(np.arange(3.0), kind(2)) for kind in (np.int64, np.uint64)] == [2, 2]
+    loops = [code.split("\n}")[0] for code in element.inspect_llvm().values()]
+    assert ["select" in loop for loop in loops] == [True, False]
