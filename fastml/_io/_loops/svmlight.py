@@ -10,6 +10,7 @@ from fastml._jit.decorators import helper, inlined, native
 
 _LF, _CR, _SPACE, _TAB, _HASH, _COLON, _COMMA, _Q, _I, _D = b"\n\r \t#:,qid"
 ROWS, ENTRIES, LABELS = range(3)
+_COUNTED_AT_ONCE = 192  # whole vectors whose sums fit in one byte, which vectorises best
 
 
 class Dialect(NamedTuple):
@@ -34,9 +35,9 @@ class Table(NamedTuple):
 def count_marks(text: Array) -> tuple[int, int, int]:
     """Lines, colons and commas, in text that ends with a line break."""
     lines, colons, commas = 1, 0, 0
-    for top in range(0, len(text) - 1, 255):  # sums of one byte vectorise best
+    for top in range(0, len(text) - 1, _COUNTED_AT_ONCE):
         a = b = c = np.uint8(0)
-        for place in range(top, min(top + 255, len(text) - 1)):
+        for place in range(top, min(top + _COUNTED_AT_ONCE, len(text) - 1)):
             this, following = text[np.uint64(place)], text[np.uint64(place + 1)]
             a = np.uint8(a + ((this == _LF) | ((this == _CR) & (following != _LF))))
             b, c = np.uint8(b + (this == _COLON)), np.uint8(c + (this == _COMMA))
