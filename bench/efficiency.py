@@ -43,7 +43,7 @@ _LOOPS: dict[tuple[Any, str], Callable[..., tuple[int, Any]]] = {
 
 
 def _peak() -> float:
-    """Of BLAS on one thread, in float32 operations a second. The machine's speed drifts."""
+    """Of BLAS on one thread, in float32 operations a second."""
     matrix = np.ones((2000, 2000), np.float32)
     with threadpool_limits(1):
         return 2 * len(matrix) ** 3 / seconds(partial(np.matmul, matrix, matrix.copy()))
@@ -92,7 +92,7 @@ def _share_in_smo(fit: Callable[[], object]) -> float:
 
 
 def efficiency(folder: Path | None) -> list[dict[str, Any]]:
-    results, peaks = [], []
+    results, rates, peaks = [], [], []
     for data, given in JOBS["Kernel fit"][2].items():
         if (examples := datasets.load(data, folder)) is None:
             continue
@@ -100,13 +100,16 @@ def efficiency(folder: Path | None) -> list[dict[str, Any]]:
         model = getattr(fastml, options.pop("name", "SVC"))(**options).fit(*examples)
         serial = _share_on_one_thread(partial(model.fit, *examples))
         values, operations, took = _tiles(partial(model.set_params(n_jobs=1).fit, *examples))
+        rates.append(operations and operations / took)
         peaks.append(_peak())
         results.append({
             "data": data, "passes": values / (len(examples[1]) * len(model.support_)),
-            "peak_share": operations and operations / took, "serial_share": serial,
-            "smo_share": _share_in_smo(partial(model.fit, *examples)),
+            "serial_share": serial, "smo_share": _share_in_smo(partial(model.fit, *examples)),
         })  # fmt: skip
-    return [own | {"peak_share": own["peak_share"] / max(peaks)} for own in results]
+    # The machine's speed drifts, so its peak is the best of all timings.
+    return [
+        own | {"peak_share": rate / max(peaks)} for own, rate in zip(results, rates, strict=True)
+    ]
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The types in Numba's protocol for intrinsics, for annotations.
+"""What all intrinsics share: the types in Numba's protocol, and access to an array's fields.
 
 An intrinsic is called with its arguments' Numba types. It returns its signature, and an `emit`
 function that writes its LLVM instructions.

@@ -51,14 +51,13 @@ class Interpolation:
         middle = np.median(X[thinned(rows)].astype(np.float64), axis=0)
         self._points, self._rows = X, rows
         self._grid = grid = Grid(middle - side * half_width, half_width, side)
-        numbers, tallies = np.empty(len(rows), np.uint16), []
+        numbers, cubes = np.empty(len(rows), np.uint16), side**features + 1
 
-        def place(part: slice) -> None:
-            chebyshev.find_cubes(X, rows[part], grid, numbers[part])
-            tallies.append(np.bincount(numbers[part], minlength=side**features + 1))
+        def place(first: int, stop: int, counts: Array) -> None:
+            chebyshev.find_cubes(X, rows[first:stop], grid, numbers[first:stop])
+            counts += np.bincount(numbers[first:stop], minlength=cubes)
 
-        pool.over_rows(place, len(rows), _CYCLES_TO_PLACE * features)
-        counts = np.sum(tallies, axis=0)
+        counts = pool.sum_over_rows(place, len(rows), _CYCLES_TO_PLACE * features, (cubes,))
         cycles = (counts + columns) * _cycles_per_point(points) + _CYCLES_PER_CUBE
         chosen = cycles < _WORTHWHILE * counts * columns * value_cycles
         chosen[side**features :] = False
