@@ -6,7 +6,7 @@ Most of such a set is the neighbours of a few violators, and the rest keeps its 
 import numpy as np
 
 from fastml._arrays import Array
-from fastml._dual._loops.selection import NEARLY_VIOLATING
+from fastml._dual._loops.selection import NEARLY_VIOLATING, list_neighbours
 from fastml._dual.active_set import ActiveSet
 
 _SIZE = 1008  # not a power of two, whose rows would all fall in the same cache sets
@@ -21,6 +21,8 @@ def select_neighbours(active: ActiveSet, size: int) -> Array:
     centres = worst[np.argsort(-active.excess(worst), kind="stable")]
     room = size - len(worst)
     closeness, is_taken = np.zeros(active.size), np.zeros(active.size, bool)
+    listed, values = np.empty(active.size, np.int64), np.empty(active.size)
+    limits = active.middle + least, active.middle - least
     for _ in range(_MOST_CENTRES):
         if room < _WORST_SHARE * size:
             break
@@ -29,11 +31,10 @@ def select_neighbours(active: ActiveSet, size: int) -> Array:
             if active.excess(centres)[0] < least:
                 break
         rows.add_uncached_product(rows.rows[centres[:1]], np.ones(1), closeness)
-        reached = np.flatnonzero(closeness != 0)
-        near = reached[closeness[reached] > _FAINTEST]
-        near = near[(active.excess(near) >= least) & ~is_taken[near]]
-        if len(near) > room:
-            near = near[np.argpartition(-closeness[near], room)[:room]]
-        closeness[reached], is_taken[near], room = 0, True, room - len(near)
+        count = list_neighbours(
+            closeness, _FAINTEST, active.gains, active.losses, limits, is_taken, listed, values
+        )
+        closest = np.argpartition(-values[:count], room)[:room] if count > room else slice(count)
+        is_taken[listed[closest]], room = True, max(0, room - count)
     is_taken[worst] = True
     return np.flatnonzero(is_taken)

@@ -125,6 +125,8 @@ class BoxedRows:
         offsets[:] = sizes.cumsum() - sizes
         self._boxes = self._boxes._replace(values=aligned_empty((int(sizes.sum()),), dtype))
         self._for_all_boxes(kd_tree.pack, pool)
+        # Near boxes lie together, and every thread should get some of them.
+        self._all_boxes = mixed_order(self._count)
         self._unused = boxed.Side(False, nothing, np.empty(0))
 
     def add_product(
@@ -137,9 +139,7 @@ class BoxedRows:
         own = self._unused._replace(is_summed=True, sums=sums)
         for part in row_blocks(len(columns), 1, _LOOSE_AT_ONCE):
             others = self._unused._replace(weights=self._cast(weights[part]))
-            self._add_to_boxes(
-                slice(0, self._count), own, _loose(points, columns[part]), others, pool
-            )
+            self._add_to_boxes(self._all_boxes, own, _loose(points, columns[part]), others, pool)
 
     def add_transposed_product(
         self, points: Points, rows: Array, weights: Array, sums: Array, pool: ThreadPool
@@ -161,20 +161,17 @@ class BoxedRows:
             places = order[starts[group.start] : starts[group.stop]]
             loose = _loose(self._points, self._rows[places])
             others = self._unused._replace(weights=own.weights[places])
-            self._add_to_boxes(group, own, loose, others, pool)
+            self._add_to_boxes(np.arange(group.start, group.stop), own, loose, others, pool)
             if group.start:
                 sums[places] += self._add_both_ways(group.start, own, loose, others, pool)
 
     def _add_to_boxes(
-        self, boxes: slice, own: boxed.Side, loose: boxed.Loose, others: boxed.Side,
+        self, boxes: Array, own: boxed.Side, loose: boxed.Loose, others: boxed.Side,
         pool: ThreadPool,
     ) -> None:  # fmt: skip
-        count = boxes.stop - boxes.start
-        # The near boxes lie together, and every thread should get some of them.
-        order = boxes.start + mixed_order(count)
         pool.over_rows(
-            lambda part: self._sweep(np.sort(order[part]), own, loose, others),
-            count, self._cycles(len(loose.rows)), fewest=1, uneven=True,
+            lambda part: self._sweep(np.sort(boxes[part]), own, loose, others),
+            len(boxes), self._cycles(len(loose.rows)), fewest=1,
         )  # fmt: skip
 
     def _add_both_ways(

@@ -19,8 +19,8 @@ Task = TypeVar("Task")
 _WORTH_A_THREAD = 300_000  # waking a thread costs about a third of this
 _WORTH_STARTING = 2_500_000  # counting the cores, and starting and joining a thread
 _FEWEST_ROWS = 48  # per task, to repay reading whatever all rows are compared with
-_LONGEST_TASK = 20_000_000  # Ctrl-C is seen, and uneven threads are balanced, between tasks
-_UNEVEN_PIECES = 4  # for each thread, where some rows cost much more than others
+_LONGEST_TASK = 20_000_000  # Ctrl-C is seen between tasks
+_BATCH_SHARE = 0.65  # of the rows left; a core at half the speed of another is then not waited for
 _OVERTIME = 2.0  # seconds
 
 _MOST_GROUPS, _SUMS_AT_ONCE = 16, 1 << 17  # partial sums, and the numbers in all of them
@@ -29,6 +29,22 @@ _CYCLES_PER_SUM = 30  # of work, to repay clearing and adding one number of a pa
 
 class _AbandonedError(Exception):
     """Ends a thread's work after another thread has failed or been interrupted."""
+
+
+def _shortening_slices(rows: int, threads: int, shortest: int, longest: int) -> list[slice]:
+    """Batches of a slice for each thread, ever shorter, as in Hummel, Schonberg and Flynn (1992).
+
+    Cores differ in speed, and rows in cost. Threads that end on short tasks end together.
+    """
+    slices, top = [], 0
+    while top < rows:
+        step = math.ceil((rows - top) / threads)
+        if threads > 1 and step * (1 - _BATCH_SHARE) >= shortest:
+            step = math.ceil(step * _BATCH_SHARE)
+        stop = min(rows, top + threads * (step := min(step, longest)))
+        slices += [slice(first, min(first + step, stop)) for first in range(top, stop, step)]
+        top = stop
+    return slices
 
 
 class ThreadPool:
@@ -91,7 +107,6 @@ class ThreadPool:
         rows: int,
         cycles_per_row: float,
         fewest: int = _FEWEST_ROWS,
-        uneven: bool = False,
     ) -> None:
         """Call `work` on slices that cover the rows. No row's result may depend on its slice."""
         cycles = rows * cycles_per_row
@@ -99,10 +114,12 @@ class ThreadPool:
         if cycles < 2 * _WORTH_A_THREAD or self._cycles_so_far < _WORTH_STARTING or rows == 1:
             work(slice(0, rows))
             return
-        pieces = min(self.size * (_UNEVEN_PIECES if uneven else 1), int(cycles / _WORTH_A_THREAD))
-        pieces *= math.ceil(min(cycles / _LONGEST_TASK, rows / fewest) / pieces)
-        step = math.ceil(rows / pieces)
-        self.each(work, [slice(top, min(top + step, rows)) for top in range(0, rows, step)])
+        threads = min(self.size, int(cycles / _WORTH_A_THREAD))
+        shortest, longest = (
+            max(fewest, math.ceil(task / cycles_per_row))
+            for task in (_WORTH_A_THREAD, _LONGEST_TASK)
+        )
+        self.each(work, _shortening_slices(rows, threads, shortest, longest))
 
     def sum_over_rows(
         self, work: Callable[[int, int, Array], None], rows: int, cycles_per_row: float,

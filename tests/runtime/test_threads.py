@@ -14,7 +14,7 @@ from fastml._linear import prefetcher
 from fastml._runtime import thread_count as counting
 from fastml._runtime.progress_bar import ProgressBar
 from fastml._runtime.thread_count import thread_count
-from fastml._runtime.threads import ThreadPool
+from fastml._runtime.threads import ThreadPool, _shortening_slices
 from tests.support import blobs
 
 
@@ -134,6 +134,26 @@ def test_a_closed_pool_works_on_the_calling_thread(monkeypatch):
     pool.share_out(lambda row, _: np.add.at(visits, row, 1), range(1000), 3)
     assert_array_equal(visits, 2)
     assert not started
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_slices_cover_the_rows_once_and_never_grow(seed):
+    rng = np.random.default_rng(seed)
+    rows, threads, shortest = (int(2 ** rng.uniform(0, most)) for most in (17, 6, 9))
+    longest = shortest * int(rng.integers(1, 70))
+    slices = _shortening_slices(rows, threads, shortest, longest)
+    assert_array_equal(np.concatenate([np.arange(s.start, s.stop) for s in slices]), range(rows))
+    lengths = [s.stop - s.start for s in slices]
+    assert lengths == sorted(lengths, reverse=True)
+    assert lengths[0] <= longest
+    assert sum(length < shortest for length in lengths) <= threads
+
+
+def test_a_core_at_half_speed_holds_up_the_other_very_little():
+    ends = np.zeros(2)
+    for part in _shortening_slices(30_000, 2, 100, 30_000):
+        ends[ends.argmin()] += (part.stop - part.start) * (1 + ends.argmin())
+    assert ends.max() < 1.02 * 20_000
 
 
 def test_a_pool_that_is_dropped_unclosed_leaks_no_thread(monkeypatch):

@@ -150,6 +150,27 @@ def select_working_set(
 
 
 @native
+def list_neighbours(
+    closeness: Array, faintest: float, gains: Array, losses: Array, limits: tuple[float, float],
+    is_taken: Array, listed: Array, values: Array,
+) -> int:  # fmt: skip
+    """List the close variables that are not taken, and whose gain or loss reaches its limit.
+
+    Their `values` are their closeness, all of which is then set to zero. Returns their number.
+    """
+    reached, count, places, own = 0, 0, at(listed, 0), at(closeness, 0)
+    for v in range(len(closeness)):
+        places[reached] = v
+        reached += own[v] != 0
+    for place in range(reached):
+        v = places[place]
+        places[count], values[count], own[v] = v, own[v], 0.0
+        may_move = (gains[v] >= limits[0]) | (losses[v] <= limits[1])
+        count += (values[count] > faintest) & may_move & ~is_taken[v]
+    return count
+
+
+@native
 def intercept(variables: Variables) -> float:
     """As in LIBSVM: the free variables' mean slope, or else the middle of the allowed range."""
     alpha, gradient, low, high, epsilon = variables

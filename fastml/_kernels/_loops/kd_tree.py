@@ -16,6 +16,7 @@ _FEWEST_ROWS = 192  # that are split further to make a feature constant
 _SAMPLE = 48  # rows that choose a split; a value rarer than that is not worth a box of its own
 _TWO_VALUED_BONUS = 4.0  # such a split spares arithmetic in both halves
 _STEP_BYTES, _AHEAD = 16, 6  # rows are short, and lie scattered
+_FAR_AHEAD = 32  # rows, where one value of each is read
 _RANGE_BYTES = 8 * MOST_FEATURES
 
 
@@ -92,8 +93,9 @@ def split(points: Array, rows: Array, order: Array, most: int, is_start: Array) 
         if len(places) <= max(most, _FEWEST_ROWS if two_valued else MOST_ROWS):
             is_start[start], start, depth = True, stop, depth - 1
             continue
-        below, own, column = 0, at(order, start), at(points, feature)
+        below, own, column, last = 0, at(order, start), at(points, feature), len(places) - 1
         for place in range(len(places)):  # without a branch, which would be missed half the time
+            prefetch(column, at(rows, 0)[own[min(place + _FAR_AHEAD, last)]] * points.shape[1])
             moving = own[place]
             own[place], own[below] = own[below], moving
             below += column[at(rows, 0)[moving] * points.shape[1]] < cut
