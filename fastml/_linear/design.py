@@ -28,7 +28,6 @@ from fastml._linear._loops import passes
 from fastml._runtime.threads import ThreadPool
 
 _ENTRIES_AT_ONCE = 1 << 24  # in a serial loop, between chances for Ctrl-C
-_LISTED = 1024  # rows looked through at a time for those that have weight
 _SAMPLE_ROWS, _SAMPLE_ENTRIES = 256, 1 << 18  # the most; a rough mean is all that is needed
 _WEIGHTS_SAMPLED = 4096  # to guess what a pass costs
 _ROUNDING = 1e-12
@@ -134,7 +133,7 @@ class Design(DesignOperator):
         super().__init__(X.shape[0], X.shape[1], X.size, pool)
         self.X, self.sparse = X, sp.issparse(X)
         self.native: Rows = read_only(X) if isinstance(X, np.ndarray) else sparse_rows(X)
-        self._cycles = 10 + self.row_entries * (3 if self.sparse else 1.5)
+        self.row_cycles = 10 + self.row_entries * (3 if self.sparse else 1.5)
 
     def chunks(self, order: Array, multiple: int = 1, extra_cost: float = 0) -> list[Array]:
         """Views of `order` that a serial loop gets through in a moment."""
@@ -171,21 +170,27 @@ class Design(DesignOperator):
     def combine(self, weights: Array) -> Array:
         def work(start: int, stop: int, sums: Array) -> None:
             passes.add_rows(
-                self.native, start, stop, weights, self.features, np.empty(_LISTED, np.int64), sums
+                self.native,
+                start,
+                stop,
+                weights,
+                self.features,
+                np.empty(passes.LISTED, np.int64),
+                sums,
             )
 
-        return self.pool.sum_over_rows(work, self.rows, self._cycles / 2, (self.coef_size,))
+        return self.pool.sum_over_rows(work, self.rows, self.row_cycles / 2, (self.coef_size,))
 
     def combine_residuals(
         self, coef: Array, targets: Array | None, weights: Array
     ) -> tuple[Array, float]:
         def work(start: int, stop: int, sums: Array) -> None:
-            listed = np.empty(_LISTED, np.int64)
+            listed = np.empty(passes.LISTED, np.int64)
             passes.add_residual_rows(
                 self.native, start, stop, coef, self.features, targets, weights, listed, sums
             )
 
-        sums = self.pool.sum_over_rows(work, self.rows, 1.5 * self._cycles, (self.coef_size,))
+        sums = self.pool.sum_over_rows(work, self.rows, 1.5 * self.row_cycles, (self.coef_size,))
         return sums, float(sums[-1])
 
     def moments(self, weights: Array, shift: Array) -> tuple[Array, Array]:
@@ -195,7 +200,7 @@ class Design(DesignOperator):
             passes.add_moments(self.native, start, stop, weights, shift, sums)
 
         stored, first, second = self.pool.sum_over_rows(
-            work, self.rows, 2 * self._cycles, (3, self.features)
+            work, self.rows, 2 * self.row_cycles, (3, self.features)
         )
         if not self.sparse:
             return first, second
@@ -216,7 +221,7 @@ class Design(DesignOperator):
         if isinstance(self.native, SparseRows):
             place_of = np.full(self.features, -1, np.int32)
             place_of[columns] = np.arange(size)
-            cycles = self._cycles + min(size, self.row_entries) ** 2
+            cycles = self.row_cycles + min(size, self.row_entries) ** 2
 
             def work(start: int, stop: int, sums: Array) -> None:
                 scratch = np.empty(size + 3, np.int64), np.empty(size + 3)
@@ -224,7 +229,7 @@ class Design(DesignOperator):
                     self.native, start, stop, weights, place_of, targets, *scratch, sums
                 )
         else:
-            dense, cycles = self.native, self._cycles + products.used**2 / 12
+            dense, cycles = self.native, self.row_cycles + products.used**2 / 12
 
             def work(start: int, stop: int, sums: Array) -> None:
                 products.add_dense(dense, start, stop, weights, targets, sums)
@@ -251,4 +256,4 @@ class Design(DesignOperator):
         return products
 
     def _each(self, work: Callable[[int, int], None]) -> None:
-        self.pool.over_rows(lambda part: work(part.start, part.stop), self.rows, self._cycles)
+        self.pool.over_rows(lambda part: work(part.start, part.stop), self.rows, self.row_cycles)

@@ -217,7 +217,49 @@ class MarginLoss(Loss):
         # The last Hessian, the rows that had a curvature in it, and that curvature over their cost.
         self._products: Array | None = None
         self._curved, self._gain = np.zeros(len(targets), np.int8), 0.0
+        self._changes: dict[float, Array] = {}  # of the dual sum, by the length of the next advance
         self._draws = 0  # each sample of rows differs, so that an average of Hessians gains by it
+
+    def start_at(self, coefs: Array) -> Array:
+        if not self._looks_ahead:
+            return super().start_at(coefs)
+        self._score_ahead(coefs, 0.0)
+        return self.dual_sum()
+
+    def set_direction(self, direction: Array) -> None:
+        if self._looks_ahead:
+            self._score_ahead(direction, 1.0)
+        else:
+            super().set_direction(direction)
+
+    def advance(self, length: float) -> Array:
+        change, self._changes = self._changes.get(length), {}
+        if change is None or self.smoothing:
+            return super().advance(length)
+        self._sum(margins.advance, length)
+        return change
+
+    @property
+    def _looks_ahead(self) -> bool:
+        """Whether a step is likely to be whole, and reading the rows is most of its cost."""
+        is_dense = isinstance(self.design, Design) and not self.design.sparse
+        return is_dense and self.smooth and not self.smoothing
+
+    def _score_ahead(self, coefs: Array, length: float) -> None:
+        """The scores, or the moves. The same pass prepares an `advance` by 0 or by 1."""
+        design, state = self.design, self._state()
+        assert isinstance(design, Design)
+
+        def work(start: int, stop: int, sums: Array) -> None:
+            margins.score_and_add_changes(
+                design.native, self._margin, start, stop, state, coefs[0],
+                (design.rows, design.features), length, sums[0],
+            )  # fmt: skip
+
+        groups, cycles = len(self.costs) // ROW_LANES, 1.5 * ROW_LANES * design.row_cycles
+        self._changes = {
+            length: design.pool.sum_over_rows(work, groups, cycles, (1, design.coef_size))
+        }
 
     def _sum(self, loop: Callable[..., None], *args: object) -> Array:
         state = self._state()

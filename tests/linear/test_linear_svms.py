@@ -14,6 +14,10 @@ from sklearn.preprocessing import StandardScaler
 
 from bench import reference
 from fastml import SVC, SVR, LinearSVC, LinearSVR
+from fastml._linear.design import Design
+from fastml._linear.examples import Part
+from fastml._linear.loss_specs import EpsilonInsensitive
+from fastml._runtime.threads import ThreadPool
 from tests.support import blobs, scores, text_like, wave
 
 MODELS = [
@@ -99,6 +103,31 @@ def test_objective_is_within_tol_on_larger_data(model, data):
     assert objective(model, X, y) <= (1 + 1e-4) * objective(
         peer(model, X, y, tol=1e-5, max_iter=1500), X, y
     )
+
+
+@given(
+    st.integers(1, 70), st.integers(1, 20), st.booleans(), st.sampled_from([np.float32, np.float64]),
+    st.lists(st.sampled_from([0.0, 0.4, 1.0]), min_size=1, max_size=4), st.integers(0, 99),
+)  # fmt: skip
+def test_the_dual_sum_follows_whole_and_partial_steps(
+    rows, features, one_sided, dtype, lengths, seed
+):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(rows, features)).astype(dtype), rng.normal(size=rows)
+    part = Part(Design(X, ThreadPool(1)), y, weights := rng.integers(0, 3, rows) * 1.0)
+    loss = EpsilonInsensitive(1.0, 0.0, 0.1, squared=True, one_sided=one_sided)(part, 1.0)
+    coefs, direction, Z = *part.design.zero_coefs(2)[:, None], np.c_[X, np.ones(rows)]
+    coefs[0, : features + 1] = rng.normal(size=features + 1)
+    dual_sum = loss.start_at(coefs) + loss.advance(0.0)
+    for length in lengths:
+        direction[0, : features + 1] = rng.normal(size=features + 1)
+        loss.set_direction(direction)
+        dual_sum += loss.advance(length)
+        coefs += length * direction
+        residuals = y - Z @ coefs[0, : features + 1]
+        duals = 2 * np.sign(residuals) * np.maximum(abs(residuals) - 0.1, 0)
+        duals[one_sided & (duals * y < 0)] = 0
+        assert_allclose(dual_sum[0, : features + 1], (weights * duals) @ Z, atol=1e-9)
 
 
 @EACH

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from fastml._algebra._loops.rows import ROW_BYTES, Rows, add_row, prefetch_row, row_dot
 from fastml._arrays import Array
 from fastml._jit.decorators import inlined, native
-from fastml._jit.pointers import at, prefetch
+from fastml._jit.pointers import at, on_stack, prefetch
 from fastml._jit.simd import (
     ROW_LANES,
     Vector,
@@ -160,6 +160,34 @@ def advance(
         store(at(scores, 0), k, score)
         store(at(moves, 0), k, cost * (dual - load(at(duals, 0), k, ROW_BYTES)))
         store(at(duals, 0), k, dual)
+
+
+@native
+def score_and_add_changes(
+    X: Rows, margin: MarginRows, start: int, stop: int, state: RowState, coef: Array,
+    shape: tuple[int, int], length: float, sums: Array,
+) -> None:  # fmt: skip
+    """Write [X, 1] @ coef to the moves, or if `length` is zero, to the scores.
+
+    While the rows are at hand, `sums` gets the change in the dual sum that an `advance` by that
+    length would make without smoothing.
+    """
+    (rows, features), constant, changes = shape, 0.0, on_stack(coef, ROW_BYTES)
+    scores, duals = at(state.scores, 0), at(state.duals, 0)
+    out = at(state.moves, 0) if length else scores
+    for k in range(start * ROW_LANES, stop * ROW_LANES, ROW_LANES):
+        end = min(k + ROW_LANES, rows)
+        for row in range(k, end):
+            prefetch_row(X, min(row + 2 * ROW_LANES, rows - 1), row)
+            out[row] = row_dot(X, row, at(coef, 0)) + coef[features]
+        (target, cost), old = _group(margin, k), load(duals, k, ROW_BYTES)
+        score = load(scores, k, ROW_BYTES) + load(out, k, ROW_BYTES) * length
+        store(changes, 0, cost * (_best_dual(margin, target, target - score, old, 0.0)[0] - old))
+        for row in range(k, end):
+            if changes[row - k] != 0:
+                add_row(X, row, changes[row - k], at(sums, 0))
+                constant += changes[row - k]
+    sums[features] += constant
 
 
 @native

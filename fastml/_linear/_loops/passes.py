@@ -20,6 +20,8 @@ from fastml._jit.simd import VECTOR_BYTES, filled, load, multiply_add, store
 
 OUTER_ROWS = 64  # staged together, so that the sums are read and written once for them all
 OUTER_STRIP = 6  # as many sums as fit in registers
+LISTED = 1024  # rows looked through at a time for those that have weight
+_LIST_BYTES = 8 * LISTED
 _AHEAD = 6  # rows fetched early
 
 
@@ -161,8 +163,12 @@ def add_dense_products(
     size, pitch = len(chosen), sums.shape[1]
     plain, weighted, height = at(stage, 0), at(stage, OUTER_ROWS * pitch), 0
     used = size + 1 + (targets is not None)
-    for row in range(start, stop):
-        if weights[row] != 0:
+    rows = on_stack(chosen, _LIST_BYTES)
+    for first in range(start, stop, LISTED):
+        count = _list_weighted(weights, first, min(first + LISTED, stop), rows)
+        for place in range(count):
+            row, ahead = rows[place], rows[min(place + _AHEAD, count - 1)]
+            prefetch_row(X, ahead, ahead)
             values, z = at(X, row * X.shape[1]), at(plain, height * pitch)
             if size == X.shape[1]:
                 for k in range(size):
@@ -174,9 +180,11 @@ def add_dense_products(
             for k in range(0, used, lanes(z, VECTOR_BYTES)):
                 store(weighted, height * pitch + k, load(z, k, VECTOR_BYTES) * weights[row])
             height += 1
-        if height == OUTER_ROWS or (height and row == stop - 1):
-            _add_staged_products(plain, weighted, height, used, sums)
-            height = 0
+            if height == OUTER_ROWS:
+                _add_staged_products(plain, weighted, height, used, sums)
+                height = 0
+    if height:
+        _add_staged_products(plain, weighted, height, used, sums)
 
 
 @native
