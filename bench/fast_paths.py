@@ -11,12 +11,13 @@ from sklearn.datasets import make_classification
 
 from bench.measure import save, seconds
 from bench.synthetic import text_like
-from fastml import SVC, SVCCV
+from fastml import SVC, SVCCV, LinearSVC
 from fastml._kernels.functions import Kernel
 from fastml._kernels.named import NamedOperator
 from fastml._runtime.threads import ThreadPool
 
 _SMALL, _GENERAL = "fastml._multiclass.small_problems", "fastml._dual.decomposition"
+_LOSS = "fastml._linear.losses.MarginLoss"
 _SEARCH = SVCCV(Cs=[0.5, 2, 8, 32], gammas=[0.02, 0.06])
 _IN_A_SEARCH = "Compiled rounds in a search", _SEARCH, [f"{_GENERAL}._MOST_COMPILED"]
 # Each path, a model that takes it, the limits that switch it off at zero; rows, features, classes.
@@ -27,6 +28,7 @@ PATHS = [
     ("Compiled rounds", SVC(C=10), [f"{_SMALL}._MOST_ROWS"], 10_000, 16, 16),
     (*_IN_A_SEARCH, 8000, 4, 2),
     (*_IN_A_SEARCH, 5000, 16, 2),
+    ("Steps prepared while scoring", LinearSVC(), [f"{_LOSS}._looks_ahead"], 500_000, 40, 2),
 ]
 
 

@@ -169,15 +169,8 @@ class Design(DesignOperator):
 
     def combine(self, weights: Array) -> Array:
         def work(start: int, stop: int, sums: Array) -> None:
-            passes.add_rows(
-                self.native,
-                start,
-                stop,
-                weights,
-                self.features,
-                np.empty(passes.LISTED, np.int64),
-                sums,
-            )
+            listed = np.empty(passes.LISTED, np.int64)
+            passes.add_rows(self.native, start, stop, weights, self.features, listed, sums)
 
         return self.pool.sum_over_rows(work, self.rows, self.row_cycles / 2, (self.coef_size,))
 

@@ -106,7 +106,7 @@ def test_objective_is_within_tol_on_larger_data(model, data):
 
 
 @given(
-    st.integers(1, 70), st.integers(1, 20), st.booleans(), st.sampled_from([np.float32, np.float64]),
+    st.integers(1, 70), st.integers(1, 20), st.booleans(), st.sampled_from(["f4", "f8"]),
     st.lists(st.sampled_from([0.0, 0.4, 1.0]), min_size=1, max_size=4), st.integers(0, 99),
 )  # fmt: skip
 def test_the_dual_sum_follows_whole_and_partial_steps(
