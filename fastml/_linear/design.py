@@ -28,6 +28,7 @@ from fastml._linear._loops import passes
 from fastml._runtime.threads import ThreadPool
 
 _ENTRIES_AT_ONCE = 1 << 24  # in a serial loop, between chances for Ctrl-C
+_LISTED = 1024  # rows looked through at a time for those that have weight
 _SAMPLE_ROWS, _SAMPLE_ENTRIES = 256, 1 << 18  # the most; a rough mean is all that is needed
 _WEIGHTS_SAMPLED = 4096  # to guess what a pass costs
 _ROUNDING = 1e-12
@@ -117,8 +118,9 @@ class Products:
     ) -> None:
         stage = aligned_empty((2 * passes.OUTER_ROWS, self.shape[1]), np.float64)
         stage.fill(0)
+        listed = np.empty(_LISTED, np.int64)
         passes.add_dense_products(
-            X, start, stop, weights, self._columns, self._shift, targets, stage, sums
+            X, start, stop, weights, self._columns, self._shift, targets, listed, stage, sums
         )
 
     def finish(self, sums: Array) -> Array:
@@ -169,7 +171,7 @@ class Design(DesignOperator):
 
     def combine(self, weights: Array) -> Array:
         def work(start: int, stop: int, sums: Array) -> None:
-            listed = np.empty(passes.LISTED, np.int64)
+            listed = np.empty(_LISTED, np.int64)
             passes.add_rows(self.native, start, stop, weights, self.features, listed, sums)
 
         return self.pool.sum_over_rows(work, self.rows, self.row_cycles / 2, (self.coef_size,))
@@ -178,7 +180,7 @@ class Design(DesignOperator):
         self, coef: Array, targets: Array | None, weights: Array
     ) -> tuple[Array, float]:
         def work(start: int, stop: int, sums: Array) -> None:
-            listed = np.empty(passes.LISTED, np.int64)
+            listed = np.empty(_LISTED, np.int64)
             passes.add_residual_rows(
                 self.native, start, stop, coef, self.features, targets, weights, listed, sums
             )

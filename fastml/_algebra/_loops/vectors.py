@@ -1,5 +1,6 @@
 """Operations on runs of values, given as pointers."""
 
+from fastml._arrays import Array
 from fastml._jit.decorators import helper, inlined
 from fastml._jit.pointers import Pointer, lanes
 from fastml._jit.simd import VECTOR_BYTES, filled, load, multiply_add, store, total
@@ -26,6 +27,16 @@ def copy(source: Pointer, target: Pointer, count: int) -> None:
     while whole < count:
         target[whole] = source[whole]
         whole += 1
+
+
+@inlined
+def list_nonzero(values: Array | Pointer, start: int, stop: int, places: Pointer) -> int:
+    """Without a branch, which could not be predicted. Returns how many places it has listed."""
+    count = 0
+    for place in range(start, stop):
+        places[count] = place
+        count += values[place] != 0
+    return count
 
 
 @helper

@@ -2,6 +2,7 @@
 
 from math import copysign, inf
 
+from fastml._algebra._loops.vectors import list_nonzero
 from fastml._arrays import Array
 from fastml._dual._loops.variables import Variables, fall_offset, is_free, rise_offset
 from fastml._jit.decorators import helper, inlined, native
@@ -158,11 +159,8 @@ def list_neighbours(
 
     Their `values` are their closeness, all of which is then set to zero. Returns their number.
     """
-    reached, count, places, own = 0, 0, at(listed, 0), at(closeness, 0)
-    for v in range(len(closeness)):
-        places[reached] = v
-        reached += own[v] != 0
-    for place in range(reached):
+    count, places, own = 0, at(listed, 0), at(closeness, 0)
+    for place in range(list_nonzero(own, 0, len(closeness), places)):
         v = places[place]
         places[count], values[count], own[v] = v, own[v], 0.0
         may_move = (gains[v] >= limits[0]) | (losses[v] <= limits[1])

@@ -13,15 +13,14 @@ from fastml._algebra._loops.rows import (
     prefetch_row,
     row_dot,
 )
+from fastml._algebra._loops.vectors import list_nonzero
 from fastml._arrays import Array
-from fastml._jit.decorators import helper, inlined, native
+from fastml._jit.decorators import helper, native
 from fastml._jit.pointers import Pointer, at, lanes, on_stack
 from fastml._jit.simd import VECTOR_BYTES, filled, load, multiply_add, store
 
 OUTER_ROWS = 64  # staged together, so that the sums are read and written once for them all
 OUTER_STRIP = 6  # as many sums as fit in registers
-LISTED = 1024  # rows looked through at a time for those that have weight
-_LIST_BYTES = 8 * LISTED
 _AHEAD = 6  # rows fetched early
 
 
@@ -31,15 +30,6 @@ def dots(X: Rows, start: int, stop: int, coef: Array, features: int, out: Array)
         out[row] = row_dot(X, row, at(coef, 0)) + coef[features]
 
 
-@inlined
-def _list_weighted(weights: Array, start: int, stop: int, rows: Pointer) -> int:
-    count = 0
-    for row in range(start, stop):
-        rows[count] = row
-        count += weights[row] != 0
-    return count
-
-
 @native
 def add_rows(
     X: Rows, start: int, stop: int, weights: Array, features: int, listed: Array, sums: Array
@@ -47,7 +37,7 @@ def add_rows(
     """sums += weights @ [X, 1]. `listed` is scratch space, of any length."""
     constant, rows = 0.0, at(listed, 0)
     for first in range(start, stop, len(listed)):
-        count = _list_weighted(weights, first, min(first + len(listed), stop), rows)
+        count = list_nonzero(weights, first, min(first + len(listed), stop), rows)
         for k in range(count):
             ahead = rows[min(k + _AHEAD, count - 1)]
             prefetch_row(X, ahead, ahead)
@@ -68,7 +58,7 @@ def add_residual_rows(
     constant = squares = 0.0
     rows, factors, last = at(listed, 0), on_stack(coef, 32), (start, start, start, start)
     for first in range(start, stop, len(listed)):
-        count = _list_weighted(weights, first, min(first + len(listed), stop), rows)
+        count = list_nonzero(weights, first, min(first + len(listed), stop), rows)
         quarter, end = (count + 3) // 4, count - 1
         for k in range(quarter):
             four = (
@@ -154,7 +144,7 @@ def _add_staged_products(
 @native
 def add_dense_products(
     X: Array, start: int, stop: int, weights: Array, chosen: Array, shift: Array,
-    targets: Array | None, stage: Array, sums: Array,
+    targets: Array | None, listed: Array, stage: Array, sums: Array,
 ) -> None:  # fmt: skip
     """Add weight z z' to the upper triangle, for z = (x[chosen] - shift, 1, target if any).
 
@@ -163,9 +153,9 @@ def add_dense_products(
     size, pitch = len(chosen), sums.shape[1]
     plain, weighted, height = at(stage, 0), at(stage, OUTER_ROWS * pitch), 0
     used = size + 1 + (targets is not None)
-    rows = on_stack(chosen, _LIST_BYTES)
-    for first in range(start, stop, LISTED):
-        count = _list_weighted(weights, first, min(first + LISTED, stop), rows)
+    rows = at(listed, 0)
+    for first in range(start, stop, len(listed)):
+        count = list_nonzero(weights, first, min(first + len(listed), stop), rows)
         for place in range(count):
             row, ahead = rows[place], rows[min(place + _AHEAD, count - 1)]
             prefetch_row(X, ahead, ahead)
