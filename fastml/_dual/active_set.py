@@ -14,6 +14,7 @@ from fastml._kernels.functions import require_finite
 # less often, and many at a time.
 _CACHED_GAP = 0.6
 _NARROW_KERNEL = 0.25  # the share of its values that are not negligible
+_LEAST_KEPT = 1 / 64  # of the variables by shrinking, among the risers and among the fallers
 _WORTH_THREADS, _CYCLES_PER_VARIABLE, _SAMPLE = 120_000, 5, 2048
 
 
@@ -65,6 +66,11 @@ class ActiveSet:
         share = np.count_nonzero((gains >= bottom) | (losses <= top)) / len(gains)
         return top, bottom, int(free.sum()), int(share * self.size)
 
+    def adopt_violations(self, some: "ActiveSet") -> None:
+        """Go by the gap of some of the variables, while the others' gradient lags behind."""
+        self.top, self.bottom, self.gap = some.top, some.bottom, some.gap
+        self.variables = self.variables._replace(epsilon=some.variables.epsilon)
+
     def update_gradient(self, moved: Array, moves: Array) -> None:
         self.kernel_rows.add_product(moved, -moves, self.variables)
         self.measure_violations()
@@ -77,16 +83,30 @@ class ActiveSet:
     def support_size(self) -> int:
         return self.shrunk_support + int(np.count_nonzero(self.variables.alpha != 0))
 
-    def violating(self) -> Array:
-        return (self.gains >= self.bottom) | (self.losses <= self.top)
+    def worth_keeping(self) -> Array:
+        """A mask of the variables in a violating pair, and if they are few, of the next in line.
+
+        Those cost little, and each that is missed may cost another catching up of all the rest.
+        """
+        keep: Array = (self.gains >= self.bottom) | (self.losses <= self.top)
+        if self.violators < _LEAST_KEPT * self.size:
+            rank = int(len(gains := thinned(self.gains, _SAMPLE)) * _LEAST_KEPT)
+            # Strictly, so that ties cannot keep them all.
+            keep |= self.gains > -np.partition(-gains, rank)[rank]
+            keep |= self.losses < np.partition(thinned(self.losses, _SAMPLE), rank)[rank]
+        return keep
 
     def excess(self, places: Array | slice = slice(None)) -> Array:
         """How far each variable's slope lies beyond the middle, in a direction that is open."""
         excess = self.gains[places] - self.middle
         return np.maximum(excess, self.middle - self.losses[places], out=excess)
 
+    @property
+    def has_narrow_kernel(self) -> bool:
+        return self.kernel_rows.operator.near_share < _NARROW_KERNEL
+
     def takes_neighbours(self, size: int) -> bool:
-        return self.free > size and self.kernel_rows.operator.near_share < _NARROW_KERNEL
+        return self.free > size and self.has_narrow_kernel
 
     def select_worst(self, size: int, previous: Array) -> Array:
         if size >= self.size:

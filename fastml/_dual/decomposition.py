@@ -7,6 +7,7 @@ outer loop solves. The gradient of the others then catches up in one product.
 import numpy as np
 
 from fastml._arrays import Array, dot
+from fastml._dual import sections
 from fastml._dual._loops import rounds as compiled
 from fastml._dual._loops.rounds import ROUND_REDUCTION
 from fastml._dual._loops.variables import Variables
@@ -25,6 +26,7 @@ from fastml._runtime.outcome import Outcome
 
 _FIRST_SHRINKING = 0.15  # of the gap; a warm start shrinks away rows that will be needed again
 _NEARLY_THERE = 3  # times the target; so close, leaving early only adds a catching up
+_FAR_FROM_SHRINKING = 1.1  # times its limit; any closer, sections would be made for a round or two
 _PATIENCE, _PASSES = 20, 4  # rounds, and passes over the free variables
 _CYCLES_TO_LIST = 10  # a shrunk row; it may cost less to let the kept rows catch up with them
 _ROWS_WORTH_THREADS = 500  # smaller problems spend their time in Python, where threads only queue
@@ -113,7 +115,7 @@ class _ActiveSetRounds(Rounds):
     def __init__(self, method: Decomposition, active: ActiveSet, is_warm: bool) -> None:
         self._method, self._active, self._is_warm = method, active, is_warm
         self._context, self._set_solver = method.context, method.set_solver
-        self._working_set, self._size = np.empty(0, np.int64), 1
+        self._working_set, self._size, self._rounds_at_once = np.empty(0, np.int64), 1, 1
         self._first_seen: tuple[Array, Array] | None = None
 
     @property
@@ -124,7 +126,7 @@ class _ActiveSetRounds(Rounds):
         return self._method.has_alternative and self._set_solver.needs_newton
 
     def patience(self) -> float:
-        return _PATIENCE + _PASSES * self._active.free / self._size
+        return (_PATIENCE + _PASSES * self._active.free / self._size) / self._rounds_at_once
 
     def objective(self) -> float:
         alpha, gradient, _, _, epsilon = self._active.variables
@@ -142,11 +144,16 @@ class _ActiveSetRounds(Rounds):
         # With cached rows, many small sets cost no more than one that holds all free variables.
         free = 0 if rows.is_cache and not self._set_solver.time_lost else active.free
         self._size = set_size(active.size, free, settings)
-        shrinkable = settings.shrinking and active.size > ONE_BLOCK
-        if shrinkable and active.violators < rows.shrink_below * active.size:
+        shrink_below = rows.shrink_below * (settings.shrinking and active.size > ONE_BLOCK)
+        self._rounds_at_once = 1
+        if active.violators < shrink_below * active.size:
             return self._solve_shrunk(target)
         if self._may_compile():
             return self._run_compiled(target)
+        goes_on = active.violators > _FAR_FROM_SHRINKING * shrink_below * active.size
+        count = sections.section_count(active, self._size)
+        if count > 1 and goes_on and not self._set_solver.needs_newton:
+            return self._run_in_sections(count, target, shrink_below)
         self._working_set = (
             select_neighbours(active, self._size)
             if active.takes_neighbours(self._size)
@@ -163,9 +170,18 @@ class _ActiveSetRounds(Rounds):
         active, early = self._active, _FIRST_SHRINKING * self._active.gap
         aim = early if self._is_warm and early > _NEARLY_THERE * target else target
         self._is_warm = False
-        outcome, inner_gap = self._method.descend_shrunk(active, active.violating(), aim)
+        outcome, inner_gap = self._method.descend_shrunk(active, active.worth_keeping(), aim)
         # An inner set that is stuck near its optimum need not hold back the others.
         return outcome is not Outcome.STALLED or inner_gap <= ROUND_REDUCTION * active.gap
+
+    def _run_in_sections(self, count: int, target: float, shrink_below: float) -> bool:
+        rounds = sections.SectionRounds(
+            self._active, count, self._working_set, self._set_solver, self._context
+        )
+        squared_moves, all_moves = rounds.run(target, shrink_below)
+        self._method.kkt_check.record_sums(squared_moves, all_moves)
+        self._working_set, self._rounds_at_once = rounds.working_set, sections.ROUNDS
+        return all_moves > 0
 
     def _may_compile(self) -> bool:
         """Solvers side by side would queue for Python's lock between their rounds."""

@@ -50,8 +50,13 @@ class WorkingSetSolver:
     def record_slow_round(self, size: float) -> None:
         self.time_lost += _VARIABLES_PER_SLOW_ROUND / size
 
-    def solve(self, active: ActiveSet, working_set: Array, target: float) -> tuple[Array, Array]:
-        """Returns the variables that moved and their moves, which the gradient has not seen."""
+    def solve(
+        self, active: ActiveSet, working_set: Array, target: float, *, keeps_slopes: bool = False
+    ) -> tuple[Array, Array]:
+        """Returns the variables that moved and their moves, which the gradient has not seen.
+
+        With `keeps_slopes`, the set's own gradient becomes what SMO has made of it, which drifts.
+        """
         size, budget, use_newton = len(working_set), self._budget, self.needs_newton
         is_last = size == active.size <= ONE_BLOCK
         reduction = _DEEP_REDUCTION if self._goes_deep(active, size) else ROUND_REDUCTION
@@ -64,6 +69,9 @@ class WorkingSetSolver:
             space,
         )  # fmt: skip
         budget.steps += steps
+        if keeps_slopes:
+            slopes = space.moves[smo.BASES, :size] + active.middle + space.work[0, :size]
+            active.variables.gradient[working_set] = slopes
         self._took_few_steps = steps < _FEW_STEPS * count
         moved, moves = space.moved[:count], space.moves[0, :count]
         if steps == allowed and gap > aim:

@@ -43,6 +43,7 @@ class KernelOperator(ABC):
     worth_caching = False  # whether computing a value costs much more than reading one
     indexes_columns = False  # which makes a small block costly
     mirrors_blocks = False  # whether `fill` computes one triangle, where `rows is columns`
+    splits_by_rows = False  # whether a product for some of the rows costs only their share
     thread_safe = True
     features: float = math.inf  # the width of `feature_rows`, where there are any
 

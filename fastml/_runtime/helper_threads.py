@@ -18,6 +18,7 @@ class HelperThreads:
     def __init__(self) -> None:
         self._offers: SimpleQueue[_Offer | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
+        self._starting = threading.Lock()
         self._may_start = not sys.is_finalizing()  # by then, `Thread.start` waits for ever
 
     def __del__(self) -> None:
@@ -25,16 +26,20 @@ class HelperThreads:
 
     def start(self, wanted: int) -> int:
         """Have `wanted` threads running, or as many as the system allows. Returns how many."""
-        while self._may_start and len(self._threads) < wanted:
-            name = f"fastml_{len(self._threads)}"
-            thread = threading.Thread(target=_serve, args=(self._offers,), name=name, daemon=True)
-            try:
-                thread.start()
-            except RuntimeError:
-                self._may_start = False
-            else:
-                self._threads.append(thread)
+        with self._starting:  # a helper's job may ask for helpers too
+            while self._may_start and len(self._threads) < wanted:
+                self._start_one()
         return min(wanted, len(self._threads))
+
+    def _start_one(self) -> None:
+        name = f"fastml_{len(self._threads)}"
+        thread = threading.Thread(target=_serve, args=(self._offers,), name=name, daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:
+            self._may_start = False
+        else:
+            self._threads.append(thread)
 
     def run(self, job: Callable[[], None], helpers: int) -> None:
         """Call `job`, which must not raise, here and on any helpers that are free meanwhile."""

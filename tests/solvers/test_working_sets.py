@@ -98,3 +98,14 @@ def test_the_whole_matrix_is_not_computed_for_few_support_vectors_or_little_time
     assert 0.15 < len(SVR(epsilon=0.4).fit(X, X[:, 0]).support_) / len(X) < 0.4
     SVC(C=10, gamma=1.0, max_time=60).fit(*text_like(2500, 5000, 120))
     assert not completions
+
+
+@pytest.mark.parametrize("spread", [0, 1])
+def test_shrinking_keeps_the_next_in_line_but_not_their_ties(spread):
+    rows, high = np.arange(12_800), np.arange(12_800) % 2.0
+    gradient = (1 - 2 * high) * (1 + spread * rows)
+    gradient[:2] *= -0.5  # the only violating pair
+    operator = NamedOperator.of(Kernel("rbf", 1.0), high[:, None])
+    active = ActiveSet(at_zero(gradient, high), KernelRows(operator, rows, ThreadPool(1)), False)
+    kept = np.flatnonzero(active.worth_keeping())
+    assert set(range(300 if spread else 2)) <= set(kept) <= set(range(500 if spread else 2))

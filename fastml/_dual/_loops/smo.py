@@ -26,6 +26,7 @@ from fastml._jit.simd import (
 
 WORK_ROWS = 9  # those of `Local`, and two earlier slopes
 MOVE_ROWS = 6  # those of `Local`, the slopes' bases, and two earlier sets of variables
+BASES = 3  # their row
 ROUNDING_32, ROUNDING_64 = 2.0**-23, 1e-15  # a block's values' error, as a share of the largest
 _SHORTEST_WINDOW = 96  # steps between tries to extrapolate, each of which costs a few dozen
 
@@ -110,7 +111,7 @@ def optimise(
     pitch, values, moved = (size + width - 1) // width * width, at(block, 0), at(space.moved, 0)
     slopes, alpha = at(space.work, 0), at(space.moves, 0)
     diagonal, low, high = at(slopes, pitch), at(alpha, pitch), at(alpha, 2 * pitch)
-    sides, bases = at(slopes, 2 * pitch), at(alpha, 3 * pitch)
+    sides, bases = at(slopes, 2 * pitch), at(alpha, BASES * pitch)
     local = Local(values, pitch, alpha, low, high, slopes, diagonal, sides, at(slopes, 6 * pitch))
     for k in range(pitch):
         alpha[k] = low[k] = high[k] = bases[k] = slopes[k] = diagonal[k] = 0.0
