@@ -6,7 +6,7 @@ Most of such a set is the neighbours of a few violators, and the rest keeps its 
 import numpy as np
 
 from fastml._arrays import Array
-from fastml._dual._loops.selection import NEARLY_VIOLATING, list_neighbours
+from fastml._dual._loops.selection import NEARLY_VIOLATING
 from fastml._dual.active_set import ActiveSet
 
 _SIZE = 1008  # not a power of two, whose rows would all fall in the same cache sets
@@ -20,9 +20,7 @@ def select_neighbours(active: ActiveSet, size: int) -> Array:
     worst = active.select_worst(int(size * _WORST_SHARE), np.empty(0, np.int64))
     centres = worst[np.argsort(-active.excess(worst), kind="stable")]
     room = size - len(worst)
-    closeness, is_taken = np.zeros(active.size), np.zeros(active.size, bool)
-    listed, values = np.empty(active.size, np.int64), np.empty(active.size)
-    limits = active.middle + least, active.middle - least
+    is_taken = np.zeros(active.size, bool)
     for _ in range(_MOST_CENTRES):
         if room < _WORST_SHARE * size:
             break
@@ -30,11 +28,12 @@ def select_neighbours(active: ActiveSet, size: int) -> Array:
             centres = np.where(is_taken, -np.inf, active.excess()).argmax(0, keepdims=True)
             if active.excess(centres)[0] < least:
                 break
+        closeness = np.zeros(active.size)
         rows.add_uncached_product(rows.rows[centres[:1]], np.ones(1), closeness)
-        count = list_neighbours(
-            closeness, _FAINTEST, active.gains, active.losses, limits, is_taken, listed, values
-        )
-        closest = np.argpartition(-values[:count], room)[:room] if count > room else slice(count)
-        is_taken[listed[closest]], room = True, max(0, room - count)
+        near = np.flatnonzero(closeness > _FAINTEST)
+        near = near[(active.excess(near) >= least) & ~is_taken[near]]
+        if len(near) > room:
+            near = near[np.argpartition(-closeness[near], room)[:room]]
+        is_taken[near], room = True, room - len(near)
     is_taken[worst] = True
     return np.flatnonzero(is_taken)

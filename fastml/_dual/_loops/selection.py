@@ -2,7 +2,6 @@
 
 from math import copysign, inf
 
-from fastml._algebra._loops.vectors import list_nonzero
 from fastml._arrays import Array
 from fastml._dual._loops.variables import Variables, fall_offset, is_free, rise_offset
 from fastml._jit.decorators import helper, inlined, native
@@ -148,24 +147,6 @@ def select_working_set(
     for place in range(kept):
         chosen[count + place] = chosen[size - kept + place]
     return count + kept
-
-
-@native
-def list_neighbours(
-    closeness: Array, faintest: float, gains: Array, losses: Array, limits: tuple[float, float],
-    is_taken: Array, listed: Array, values: Array,
-) -> int:  # fmt: skip
-    """List the close variables that are not taken, and whose gain or loss reaches its limit.
-
-    Their `values` are their closeness, all of which is then set to zero. Returns their number.
-    """
-    count, places, own = 0, at(listed, 0), at(closeness, 0)
-    for place in range(list_nonzero(own, 0, len(closeness), places)):
-        v = places[place]
-        places[count], values[count], own[v] = v, own[v], 0.0
-        may_move = (gains[v] >= limits[0]) | (losses[v] <= limits[1])
-        count += (values[count] > faintest) & may_move & ~is_taken[v]
-    return count
 
 
 @native
