@@ -87,8 +87,10 @@ class Context:
         budget.kernel_values += values
         enough = max(_MIRRORED_SHARE * values, _MIRRORED_CYCLES / operator.cycles)
         if min(len(rows), len(columns)) ** 2 > enough:
-            # A problem may list a row twice. Then only its first place is taken here.
-            common = np.intersect1d(rows, columns, return_indices=True)[1:]
+            places = np.full(operator.column_count, -1)
+            places[rows] = np.arange(len(rows))  # of a row that is listed twice, either will do
+            in_columns = np.flatnonzero(places[columns] >= 0)
+            common = places[columns[in_columns]], in_columns
             if len(common[0]) ** 2 > enough:
                 budget.kernel_values -= _add_in_parts(
                     operator, rows, columns, common, weights, sums, pool

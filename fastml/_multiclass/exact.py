@@ -186,13 +186,15 @@ class ExactSolver:
         """
         pairs, settings, path = self._pairs, self._settings, self._paths[fold]
         everyone, last_share = pairs.rows_of(pair), self._shares_solved.get((fold, pair), 0.0)
-        numbers, cells = everyone[duplicates.bounds[everyone] > 0], pairs.cells(pair, everyone)
+        numbers = everyone[duplicates.bounds[everyone] > 0]
         start = path[0].coefficients if last_share == 1 else self._start
+        if start is not None:
+            start = duplicates.added_up(everyone, start[pairs.cells(pair, everyone)])[numbers]
         rows = Rows(
             numbers,
             pairs.signs_of(pair, numbers) * self._targets[numbers],
             self._Cs[0] * duplicates.bounds[numbers],
-            None if start is None else duplicates.added_up(everyone, start[cells])[numbers],
+            start,
         )
         share, steps = 1.0, int(path[0].steps[pair]) if last_share == 1 else 0
         while True:
@@ -216,7 +218,7 @@ class ExactSolver:
                 solution.gap, solution.outcome = np.inf, Outcome.MAX_TIME
             support = np.flatnonzero(solution.alpha != 0)
             owners, shares = duplicates.share_out(numbers[support], solution.alpha[support] / C)
-            solutions.coefficients[cells] = 0
+            pairs.clear(pair, solutions.coefficients)
             solutions.coefficients[pairs.cells(pair, owners)] = shares * C
             solutions.record(pair, solution)
             out_of_time |= solution.outcome is Outcome.MAX_TIME

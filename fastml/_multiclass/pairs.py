@@ -77,6 +77,11 @@ class ClassPairs:
         first, second = self.classes[pair].tolist()
         return np.where(self.labels[rows] == first, second - 1, first), rows
 
+    def clear(self, pair: int, table: Array) -> None:
+        """Set all of the pair's cells to zero."""
+        for first, count, slot in self.spans[pair].tolist():
+            table[slot][self.order[first : first + count]] = 0
+
 
 class ClassCosts(NamedTuple):
     """For rows that lie in parts: all `names` in y, and each one's C, which may be zero."""
