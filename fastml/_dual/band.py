@@ -59,9 +59,9 @@ class _Bands:
             return DualSolver(problem, self._context)
         alpha, distances = found
         with self._forecaster.with_overtime():
-            if (in_band := distances <= _SURE_WIDTHS).mean() < _NARROW:
+            if is_narrow := (in_band := distances <= _SURE_WIDTHS).mean() < _NARROW:
                 alpha[in_band] = self._solve_band(problem, alpha, distances, in_band)
-            return self._solver_from(replace(problem, start=alpha), distances)
+            return self._solver_from(replace(problem, start=alpha), distances, is_solved=is_narrow)
 
     def _start(self, problem: Problem) -> tuple[Array, Array] | None:
         """See `_cut`. None if the sample tells too little."""
@@ -88,8 +88,10 @@ class _Bands:
         inner = replace(problem, rows=rows, linear=linear, low=low, high=high, start=alpha[band])
         return self._solver_from(inner, distances[band]).solve_roughly(_BAND_GAP).alpha
 
-    def _solver_from(self, problem: Problem, distances: Array) -> DualSolver:
-        solver = DualSolver(problem, self._context)
+    def _solver_from(
+        self, problem: Problem, distances: Array, *, is_solved: bool = False
+    ) -> DualSolver:
+        solver = DualSolver(problem, self._context, None if is_solved else distances <= 1)
         solver.descend_in_bands(distances)
         return solver
 

@@ -61,13 +61,13 @@ class Decomposition:
         self.kkt_check = KKTCheck(context, operator, problem, variables.alpha)
         self.unshrunk = ActiveSet(variables, self._kernel_rows(rows), problem.fixed_mass)
 
-    def move_to(self, alpha: Array) -> None:
+    def move_to(self, alpha: Array, updated: Array | slice = slice(None)) -> None:
+        """Only the gradient of the `updated` rows follows."""
         now = self.unshrunk.variables.alpha
         moved = np.flatnonzero(alpha != now)
         moves, now[moved] = alpha[moved] - now[moved], alpha[moved]
         self.kkt_check.record(moves)
-        rows, gradient = self.unshrunk.kernel_rows.rows, self.unshrunk.variables.gradient
-        self.context.add_product(self.operator, rows, rows[moved], -moves, gradient)
+        self._catch_up(self.unshrunk, updated, moved, moves)
         self.unshrunk.measure_violations()
 
     def descend(self, target: float) -> Outcome:
@@ -76,8 +76,13 @@ class Decomposition:
             _ActiveSetRounds(self, self.unshrunk, is_warm), target, self.context.budget
         )
 
-    def descend_shrunk(self, outer: ActiveSet, keep: Array, target: float) -> tuple[Outcome, float]:
-        """Solve for the variables of the mask `keep`. Returns the outcome and gap among those."""
+    def descend_shrunk(
+        self, outer: ActiveSet, keep: Array, target: float, postponed: Array | None = None
+    ) -> tuple[Outcome, float]:
+        """Solve for the variables of the mask `keep`. Returns the outcome and gap among those.
+
+        The gradient of the mask `postponed` has seen no variable yet, and so is computed once.
+        """
         rows, kept = outer.kernel_rows.rows, np.flatnonzero(keep)
         alpha, gradient, low, high, epsilon = outer.variables
         inner = ActiveSet(
@@ -91,16 +96,27 @@ class Decomposition:
             _ActiveSetRounds(self, inner, is_warm=False), target, self.context.budget
         )
 
-        undo = alpha[kept] - inner.variables.alpha
-        moved = np.flatnonzero(undo)
-        are_few = len(kept) * len(moved) * self.operator.cycles < _CYCLES_TO_LIST * len(rows)
-        shrunk = slice(None) if are_few else np.flatnonzero(~keep)
-        stale = gradient[shrunk]
-        self.context.add_product(self.operator, rows[shrunk], rows[kept[moved]], undo[moved], stale)
-        gradient[shrunk], gradient[kept] = stale, inner.variables.gradient
+        moves = inner.variables.alpha - alpha[kept]
+        moved = np.flatnonzero(moves)
         alpha[kept] = inner.variables.alpha
+        shrunk: Array | slice = slice(None)
+        if postponed is not None:
+            shrunk, support = np.flatnonzero(~(keep | postponed)), np.flatnonzero(alpha != 0)
+            self._catch_up(outer, np.flatnonzero(postponed), support, alpha[support])
+        elif len(kept) * len(moved) * self.operator.cycles >= _CYCLES_TO_LIST * len(rows):
+            shrunk = np.flatnonzero(~keep)
+        self._catch_up(outer, shrunk, kept[moved], moves[moved])
+        gradient[kept] = inner.variables.gradient
         outer.measure_violations()
         return outcome, inner.gap
+
+    def _catch_up(
+        self, active: ActiveSet, places: Array | slice, moved: Array, moves: Array
+    ) -> None:
+        rows, gradient = active.kernel_rows.rows, active.variables.gradient
+        stale = gradient[places]
+        self.context.add_product(self.operator, rows[places], rows[moved], -moves, stale)
+        gradient[places] = stale
 
     def _kernel_rows(self, rows: Array) -> KernelRows:
         if len(self._cache_values) >= len(rows) * set_size(len(rows), 0, self.context.settings):

@@ -50,7 +50,8 @@ def float32_operator(exact: KernelOperator, problem: Problem) -> KernelOperator 
 class DualSolver:
     """Keeps its variables, gradient and cache, so that a changed problem starts from them."""
 
-    def __init__(self, problem: Problem, context: Context) -> None:
+    def __init__(self, problem: Problem, context: Context, band: Array | None = None) -> None:
+        """The variables of the mask `band` are solved for roughly, as part of the start."""
         self.problem = problem = replace(problem, low=problem.low.copy(), high=problem.high.copy())
         self._context, self._set_solver = context, WorkingSetSolver(context.budget)
         self._features = math.inf if problem.hard_margin else context.operator.features
@@ -58,7 +59,10 @@ class DualSolver:
         self._alpha, gradient = np.zeros(len(problem.rows)), problem.linear.copy()
         variables = Variables(self._alpha, gradient, problem.low, problem.high, problem.epsilon)
         self._use(float32_operator(context.operator, problem) or context.operator, variables)
-        if problem.start is not None:
+        self._deviation_in_band: float | None = None  # of the slopes, before it was solved
+        if problem.start is not None and band is not None and band.mean() < _WIDEST_BAND:
+            self._start_with_band(problem.start, band)
+        elif problem.start is not None:
             self._method.move_to(problem.start)
             # The proof of inseparability needs an objective that is never below zero.
             if problem.hard_margin and dot(self._alpha, problem.linear + gradient) < 0:
@@ -96,8 +100,9 @@ class DualSolver:
 
         Shrinking cannot do that, because at such a start nearly every row is in a violating pair.
         """
-        method, unshrunk, width, self._follows_bands = self._method, self._method.unshrunk, 1, True
-        enough = max(self._slope_deviation, self._context.settings.tol)
+        method, unshrunk, self._follows_bands = self._method, self._method.unshrunk, True
+        width = 1 if self._deviation_in_band is None else 2
+        enough = max(self._deviation_in_band or self._slope_deviation, self._context.settings.tol)
         while unshrunk.gap > enough and (band := distances <= width).mean() < _WIDEST_BAND:
             outcome, _ = method.descend_shrunk(unshrunk, band, _BAND_REDUCTION * unshrunk.gap)
             if outcome is not Outcome.CONVERGED:
@@ -165,6 +170,15 @@ class DualSolver:
             operator, self.problem, variables, self._context, self._set_solver,
             has_alternative=few_features or operator is not self._context.operator,
         )  # fmt: skip
+
+    def _start_with_band(self, start: Array, band: Array) -> None:
+        """Other rows get their gradient afterwards, but support vectors now: it is symmetric."""
+        method, postponed = self._method, ~band & (start == 0)
+        method.move_to(start, np.flatnonzero(~postponed))
+        slopes = method.unshrunk.variables.gradient[band]
+        self._deviation_in_band = float(slopes.std())
+        target = max(_BAND_REDUCTION * float(np.ptp(slopes)), self._context.settings.tol)
+        method.descend_shrunk(method.unshrunk, band, target, postponed)
 
     def _leave_float32(self) -> None:
         self._method.kkt_check.recompute(self._method.unshrunk, np.arange(len(self._alpha)))
