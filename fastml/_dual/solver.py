@@ -30,6 +30,7 @@ _CHECKS_PER_PRECISION = 5  # failed ones; after that, rounding is what keeps the
 _MOST_FEATURES, _FEW_FEATURES = 1024, 256
 _FAILURES = Outcome.STALLED, Outcome.TOO_SLOW
 _WIDEST_BAND, _BAND_REDUCTION = 0.65, 0.003  # of the rows, and of the gap
+_BAND_MISSED = 0.1  # of its gap; if so much is left outside a band, that was too narrow
 _ROUGH_SOLVES = 3  # the slopes of a nu problem shrink along with its gap
 
 
@@ -59,7 +60,7 @@ class DualSolver:
         self._alpha, gradient = np.zeros(len(problem.rows)), problem.linear.copy()
         variables = Variables(self._alpha, gradient, problem.low, problem.high, problem.epsilon)
         self._use(float32_operator(context.operator, problem) or context.operator, variables)
-        self._deviation_in_band: float | None = None  # of the slopes, before it was solved
+        self._gap_in_band = 0.0  # before it was solved
         if problem.start is not None and band is not None and band.mean() < _WIDEST_BAND:
             self._start_with_band(problem.start, band)
         elif problem.start is not None:
@@ -101,8 +102,8 @@ class DualSolver:
         Shrinking cannot do that, because at such a start nearly every row is in a violating pair.
         """
         method, unshrunk, self._follows_bands = self._method, self._method.unshrunk, True
-        width = 1 if self._deviation_in_band is None else 2
-        enough = max(self._deviation_in_band or self._slope_deviation, self._context.settings.tol)
+        tol, width = self._context.settings.tol, 2 if self._gap_in_band else 1
+        enough = max(_BAND_MISSED * self._gap_in_band or self._slope_deviation, tol)
         while unshrunk.gap > enough and (band := distances <= width).mean() < _WIDEST_BAND:
             outcome, _ = method.descend_shrunk(unshrunk, band, _BAND_REDUCTION * unshrunk.gap)
             if outcome is not Outcome.CONVERGED:
@@ -175,9 +176,8 @@ class DualSolver:
         """Other rows get their gradient afterwards, but support vectors now: it is symmetric."""
         method, postponed = self._method, ~band & (start == 0)
         method.move_to(start, np.flatnonzero(~postponed))
-        slopes = method.unshrunk.variables.gradient[band]
-        self._deviation_in_band = float(slopes.std())
-        target = max(_BAND_REDUCTION * float(np.ptp(slopes)), self._context.settings.tol)
+        self._gap_in_band = float(np.ptp(method.unshrunk.variables.gradient[band]))
+        target = max(_BAND_REDUCTION * self._gap_in_band, self._context.settings.tol)
         method.descend_shrunk(method.unshrunk, band, target, postponed)
 
     def _leave_float32(self) -> None:
