@@ -1,4 +1,4 @@
-"""How far each kernel fit of the race is from its limits: in kernel values, speed and threads."""
+"""How far kernel fits are from their limits: in kernel values, speed and threads."""
 
 import argparse
 import time
@@ -13,15 +13,25 @@ from unittest.mock import patch
 
 import numpy as np
 from joblib import cpu_count
+from sklearn.utils import resample
 from threadpoolctl import threadpool_limits
 
 import fastml
 from bench import datasets
 from bench.measure import save, seconds
 from bench.race import JOBS
+from bench.synthetic import checkerboard
 from fastml._dual import working_set
 from fastml._dual._loops import smo
 from fastml._kernels._loops import boxed, dense, sparse, tiles
+
+_BOARD = "checkerboard (synthetic)"
+_LONG_FITS = {  # the rows that are drawn, and the settings of an SVC
+    "flights": (200_000, {}),
+    "flights 2001": (120_000, {}),
+    "covtype": (200_000, {"C": 32, "gamma": 32}),
+    _BOARD: (2_500_000, {"C": 10, "gamma": 8}),
+}
 
 
 def _values(rows: Any, columns: int, out: tiles.Output) -> int:
@@ -112,8 +122,23 @@ def efficiency(folder: Path | None) -> list[dict[str, Any]]:
     ]
 
 
+def long_fits(folder: Path | None) -> list[dict[str, Any]]:
+    results = []
+    for data, (rows, options) in _LONG_FITS.items():
+        examples = checkerboard(rows) if data == _BOARD else datasets.load(data, folder)
+        if examples is None:
+            continue
+        X, y = resample(*examples, replace=False, n_samples=rows, random_state=0)
+        took = seconds(fit := partial(fastml.SVC(**options).fit, X, y), warm=True)
+        share = _share_on_one_thread(fit)
+        results.append({"data": data, "rows": rows, "seconds": took, "serial_share": share})
+    return results
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, help="of real data; see data/README.md")
     warnings.simplefilter("ignore")
-    save("efficiency", efficiency(parser.parse_args().folder))
+    data_folder = parser.parse_args().folder
+    save("efficiency", efficiency(data_folder))
+    save("long_fits", long_fits(data_folder))

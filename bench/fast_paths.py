@@ -28,6 +28,7 @@ PATHS = [
     ("Compiled rounds", SVC(C=10), [f"{_SMALL}._MOST_ROWS"], 10_000, 16, 16),
     (*_IN_A_SEARCH, 8000, 4, 2),
     (*_IN_A_SEARCH, 5000, 16, 2),
+    ("Sections", SVC(C=100), ["fastml._dual.sections._MOST_SECTIONS"], 100_000, 8, 2),
     ("Steps prepared while scoring", LinearSVC(), [f"{_LOSS}._looks_ahead"], 500_000, 40, 2),
 ]
 

@@ -112,6 +112,14 @@ def efficiency(results: list[dict[str, Any]]) -> dict[str, str]:
     return {"efficiency": table(heads, rows)}
 
 
+def long_fits(results: list[dict[str, Any]]) -> dict[str, str]:
+    rows = [
+        [run["data"], f"{run['rows']:,}", run["seconds"], f"{run['serial_share']:.0%}"]
+        for run in results
+    ]
+    return {"long_fits": table("Data | Rows | Seconds | Time on one thread", rows)}
+
+
 def fast_paths(results: list[dict[str, Any]]) -> dict[str, str]:
     rows = [
         [
@@ -260,6 +268,7 @@ def page() -> str:
         scaling,
         limits,
         efficiency,
+        long_fits,
         fast_paths,
         *large,
         freight,
