@@ -19,6 +19,7 @@ from fastml._kernels.error_bound import ErrorBound
 ROUNDS = 64  # at most, before all sections catch up
 _MOST_SECTIONS = 6
 _SETS_PER_SECTION = 10  # fewer would leave selection too little choice
+_OUTGROWN = 4  # sets per section; sets grow with the free variables, and then sections are ended
 _FEWEST_CYCLES = 1e7  # of a round's update; a shorter one does not repay the bookkeeping
 
 
@@ -93,16 +94,19 @@ class SectionRounds:
         self.working_set = active.select_worst(self._set_size(active), working_set)
 
     def run(self, target: float, shrink_below: float) -> tuple[float, float]:
-        """Until a section meets `target` or is worth shrinking. Returns `ErrorBound.sums_of`."""
+        """Until a section meets `target`, is worth shrinking, or has become too small.
+
+        Returns `ErrorBound.sums_of` the moves.
+        """
         sections, budget = self._sections, self._context.budget
         for turn in range(ROUNDS):
             section, upcoming = sections[turn % len(sections)], sections[(turn + 1) % len(sections)]
             section.catch_up()
             candidates, places, previous = section.joined_by(self.working_set)
-            shrinks = candidates.violators < shrink_below * candidates.size
-            if turn and (candidates.gap <= target or shrinks):
-                break
             size, behind = self._set_size(candidates), upcoming.values_behind
+            shrinks = candidates.violators < shrink_below * candidates.size
+            if turn and (candidates.gap <= target or shrinks or candidates.size < _OUTGROWN * size):
+                break
             solve = partial(self._solve, candidates, places, previous, size, target)
             # The last set's variables are likely to move again.
             catch_up = partial(upcoming.catch_up, postponed=self.working_set)

@@ -1,6 +1,7 @@
 """Rounds in sections, which small problems take here so that oracles can check them."""
 
 import threading
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -32,6 +33,7 @@ def runs(monkeypatch):
     calls, run = [], sections.SectionRounds.run
     monkeypatch.setattr(sections, "_FEWEST_CYCLES", 0)
     monkeypatch.setattr(sections, "_SETS_PER_SECTION", 2)
+    monkeypatch.setattr(sections, "_OUTGROWN", 0)
     monkeypatch.setattr(sections.SectionRounds, "run", lambda *args: calls.append(1) or run(*args))
     return calls
 
@@ -42,7 +44,7 @@ def test_every_row_sees_every_move_once(count, epsilon, max_iter, seed):
     X, y = wave(1500, 3, seed)
     variables = Variables(np.zeros(1500), y.copy(), -np.ones(1500), np.ones(1500), epsilon)
     operator = NamedOperator.of(Kernel("rbf", 0.5), X)
-    with ThreadPool(2) as pool:
+    with ThreadPool(2) as pool, patch.object(sections, "_OUTGROWN", 0):
         budget = Budget(max_iter, pool)
         context = Context(operator, Settings(1e-3, max_iter, True, 1 << 30, False), budget)
         active = ActiveSet(variables, KernelRows(operator, np.arange(1500), pool), False)
@@ -93,6 +95,20 @@ def test_classes_that_alternate_reach_every_section(runs):
     rows = np.column_stack([np.flatnonzero(y == label)[:count] for label in (0, 1)]).ravel()
     assert kkt_gap(SVC(gamma=0.2).fit(X[rows], y[rows]), X[rows], y[rows]) <= 1e-3
     assert 0 < len(runs) < 10
+
+
+def test_sections_end_when_the_working_set_outgrows_them(runs, monkeypatch):
+    sets_per_section, solve = [], sections.SectionRounds._solve
+
+    def recorded(rounds, candidates, places, previous, size, target):
+        sets_per_section.append(candidates.size / size)
+        solve(rounds, candidates, places, previous, size, target)
+
+    monkeypatch.setattr(sections, "_SETS_PER_SECTION", 5)
+    monkeypatch.setattr(sections, "_OUTGROWN", 4)
+    monkeypatch.setattr(sections.SectionRounds, "_solve", recorded)
+    assert SVR(C=10, gamma=0.2).fit(*wave(4500, 8)).converged_
+    assert min(sets_per_section) >= 4
 
 
 def test_a_tol_beyond_rounding_still_ends(runs):
