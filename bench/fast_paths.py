@@ -18,6 +18,7 @@ from fastml._runtime.threads import ThreadPool
 
 _SMALL, _GENERAL = "fastml._multiclass.small_problems", "fastml._dual.decomposition"
 _LOSS = "fastml._linear.losses.MarginLoss"
+_LONGEST_STRETCH = "fastml._dual.extrapolation._LONGEST"
 _SEARCH = SVCCV(Cs=[0.5, 2, 8, 32], gammas=[0.02, 0.06])
 _IN_A_SEARCH = "Compiled rounds in a search", _SEARCH, [f"{_GENERAL}._MOST_COMPILED"]
 # Each path, a model that takes it, the limits that switch it off at zero; rows, features, classes.
@@ -29,6 +30,7 @@ PATHS = [
     (*_IN_A_SEARCH, 8000, 4, 2),
     (*_IN_A_SEARCH, 5000, 16, 2),
     ("Sections", SVC(C=100), ["fastml._dual.sections._MOST_SECTIONS"], 100_000, 8, 2),
+    ("Extrapolation across rounds", SVC(C=100), [_LONGEST_STRETCH], 20_000, 12, 2),
     ("Steps prepared while scoring", LinearSVC(), [f"{_LOSS}._looks_ahead"], 500_000, 40, 2),
 ]
 

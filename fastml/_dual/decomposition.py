@@ -15,6 +15,7 @@ from fastml._dual.active_set import ActiveSet
 from fastml._dual.cache import CachedKernelRows, KernelRows
 from fastml._dual.compiled import run_compiled_rounds
 from fastml._dual.context import Context
+from fastml._dual.extrapolation import Extrapolation
 from fastml._dual.kkt_check import KKTCheck
 from fastml._dual.neighbours import select_neighbours
 from fastml._dual.outer_loop import Rounds, run_rounds
@@ -133,6 +134,7 @@ class _ActiveSetRounds(Rounds):
         self._context, self._set_solver = method.context, method.set_solver
         self._working_set, self._size, self._rounds_at_once = np.empty(0, np.int64), 1, 1
         self._first_seen: tuple[Array, Array] | None = None
+        self._extrapolation = Extrapolation(active, method.kkt_check, self._context.budget)
 
     @property
     def gap(self) -> float:
@@ -180,17 +182,20 @@ class _ActiveSetRounds(Rounds):
         self._method.kkt_check.record(moves)
         active.update_gradient(moved, moves)
         self._context.budget.kernel_values += len(self._working_set) ** 2 + active.size * len(moved)
+        self._extrapolation.after_round(moves, self._size, target)
         return len(moved) > 0
 
     def _solve_shrunk(self, target: float) -> bool:
         active, early = self._active, _FIRST_SHRINKING * self._active.gap
         aim = early if self._is_warm and early > _NEARLY_THERE * target else target
         self._is_warm = False
+        self._extrapolation.forget()
         outcome, inner_gap = self._method.descend_shrunk(active, active.worth_keeping(), aim)
         # An inner set that is stuck near its optimum need not hold back the others.
         return outcome is not Outcome.STALLED or inner_gap <= ROUND_REDUCTION * active.gap
 
     def _run_in_sections(self, count: int, target: float, shrink_below: float) -> bool:
+        self._extrapolation.forget()
         rounds = sections.SectionRounds(
             self._active, count, self._working_set, self._set_solver, self._context
         )
@@ -208,6 +213,7 @@ class _ActiveSetRounds(Rounds):
 
     def _run_compiled(self, target: float) -> bool:
         active, settings, budget = self._active, self._context.settings, self._context.budget
+        self._extrapolation.forget()
         policy = compiled.Policy(
             smallest_set=set_size(active.size, 0, settings),
             largest_set=largest_set(settings),

@@ -40,6 +40,11 @@ class KKTCheck:
         self._recent.add(squared_moves, absolute_moves)
         self._overall.add(squared_moves, absolute_moves)
 
+    def record_repeated(self, length: float, absolute_moves: float) -> None:
+        """Moves whose gradient is taken from earlier ones, so that their errors are the same."""
+        self._recent.add_dependent(length, absolute_moves)
+        self._overall.add_dependent(length, absolute_moves)
+
     def rescale(self, factor: float) -> None:
         """All variables have been multiplied by `factor`, and their errors with them."""
         self._bounds *= factor

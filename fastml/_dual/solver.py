@@ -56,7 +56,8 @@ class DualSolver:
         self.problem = problem = replace(problem, low=problem.low.copy(), high=problem.high.copy())
         self._context, self._set_solver = context, WorkingSetSolver(context.budget)
         self._features = math.inf if problem.hard_margin else context.operator.features
-        self._in_feature_space = self._follows_bands = False
+        self._in_feature_space = False
+        self._is_under_way = False  # whether the variables are this problem's work, not its start
         self._alpha, gradient = np.zeros(len(problem.rows)), problem.linear.copy()
         variables = Variables(self._alpha, gradient, problem.low, problem.high, problem.epsilon)
         self._use(float32_operator(context.operator, problem) or context.operator, variables)
@@ -76,7 +77,8 @@ class DualSolver:
         if self._in_float32:
             # A start that is as good as float32 can tell would only be spoilt by it.
             is_close = tol < self._method.unshrunk.gap < self._method.kkt_check.noise()
-            if self._follows_bands or not is_close:
+            if self._is_under_way or not is_close:
+                self._is_under_way = True
                 outcome = self._descend(FLOAT32_AIM * tol, tol, certify)
                 if outcome not in _FAILURES:
                     return self._solution(outcome)
@@ -101,7 +103,7 @@ class DualSolver:
 
         Shrinking cannot do that, because at such a start nearly every row is in a violating pair.
         """
-        method, unshrunk, self._follows_bands = self._method, self._method.unshrunk, True
+        method, unshrunk, self._is_under_way = self._method, self._method.unshrunk, True
         tol, width = self._context.settings.tol, 2 if self._gap_in_band else 1
         enough = max(_BAND_MISSED * self._gap_in_band or self._slope_deviation, tol)
         while unshrunk.gap > enough and (band := distances <= width).mean() < _WIDEST_BAND:
@@ -117,7 +119,7 @@ class DualSolver:
             restart.rescale(unshrunk.variables, self.problem.linear, ratio)
         )
         self._context.budget.steps, self._set_solver.time_lost = 0, 0.0
-        self._follows_bands = False
+        self._is_under_way = False
         unshrunk.measure_violations()
         if self._in_float32 and not float32_operator(self._context.operator, self.problem):
             del unshrunk  # frees its cache
@@ -139,6 +141,7 @@ class DualSolver:
             problem.low[:], problem.high[:] = -kept * (problem.low < 0), kept * (problem.high > 0)
             restart.rebalance(start, problem.low, problem.high)
             self._method.move_to(start)
+            self._is_under_way = False
             solution = self.solve(tol, certify=False)
             values[held_out] = (problem.linear - variables.gradient)[held_out] + solution.intercept
             outcomes.append(solution.outcome)

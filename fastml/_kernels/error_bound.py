@@ -31,6 +31,10 @@ class ErrorBound:
         self.squared_weights += squared_weights
         self.absolute_weights += absolute_weights
 
+    def add_dependent(self, length: float, absolute_weights: float) -> None:
+        """Terms of this Euclidean length, which may err in the same way as those so far."""
+        self.add(length * (length + 2 * math.sqrt(self.squared_weights)), absolute_weights)
+
     def scale(self, factor: float) -> None:
         self.squared_weights *= factor * factor
         self.absolute_weights *= factor
