@@ -78,7 +78,7 @@ class DualSolver:
             # A start that is as good as float32 can tell would only be spoilt by it.
             is_close = tol < self._method.unshrunk.gap < self._method.kkt_check.noise()
             if self._is_under_way or not is_close:
-                self._is_under_way = True
+                self._is_under_way |= self._method.unshrunk.gap > tol
                 outcome = self._descend(FLOAT32_AIM * tol, tol, certify)
                 if outcome not in _FAILURES:
                     return self._solution(outcome)
