@@ -96,10 +96,11 @@ class ActiveSet:
             keep |= self.losses < np.partition(thinned(self.losses, _SAMPLE), rank)[rank]
         return keep
 
-    def excess(self, places: Array | slice = slice(None)) -> Array:
-        """How far each variable's slope lies beyond the middle, in a direction that is open."""
-        excess = self.gains[places] - self.middle
-        return np.maximum(excess, self.middle - self.losses[places], out=excess)
+    def excess(self, places: Array | slice = slice(None), level: float | None = None) -> Array:
+        """How far each slope lies beyond `level`, or the middle, in a direction that is open."""
+        level = self.middle if level is None else level
+        excess = self.gains[places] - level
+        return np.maximum(excess, level - self.losses[places], out=excess)
 
     @property
     def has_narrow_kernel(self) -> bool:

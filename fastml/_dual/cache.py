@@ -32,7 +32,6 @@ class KernelRows:
 
     def __init__(self, operator: KernelOperator, rows: Array, pool: ThreadPool) -> None:
         self.operator, self.rows, self.pool = operator, rows, pool
-        self._product: Product | None = None
 
     @property
     def shrink_below(self) -> float:
@@ -49,16 +48,15 @@ class KernelRows:
 
     def add_product(self, moved: Array, weights: Array, variables: Variables) -> None:
         """variables.gradient += K[:, moved] @ weights"""
-        self.add_uncached_product(self.rows[moved], weights, variables.gradient)
+        self.uncached_product(self.rows[moved], weights, variables.gradient)
 
-    def add_uncached_product(self, columns: Array, weights: Array, sums: Array) -> None:
-        if self._product is None:
-            self._product = self.operator.product_into(self.rows, self.pool)
-        self._product(columns, weights, sums)
+    @cached_property
+    def uncached_product(self) -> Product:
+        return self.operator.product_into(self.rows, self.pool)
 
     def hand_over(self, kept: Array, successor: "KernelRows") -> None:
         """Pass what is stored for the places `kept` to their own, smaller matrix."""
-        self._product = None  # it may hold a sorted copy of the data
+        vars(self).pop("uncached_product", None)  # it may hold a sorted copy of the data
 
 
 class CachedKernelRows(KernelRows):

@@ -17,7 +17,7 @@ from fastml._dual.compiled import run_compiled_rounds
 from fastml._dual.context import Context
 from fastml._dual.extrapolation import Extrapolation
 from fastml._dual.kkt_check import KKTCheck
-from fastml._dual.neighbours import select_neighbours
+from fastml._dual.neighbours import NeighbourRounds
 from fastml._dual.outer_loop import Rounds, run_rounds
 from fastml._dual.problem import Problem, Settings
 from fastml._dual.working_set import ONE_BLOCK, WorkingSetSolver, largest_set, set_size
@@ -135,6 +135,9 @@ class _ActiveSetRounds(Rounds):
         self._working_set, self._size, self._rounds_at_once = np.empty(0, np.int64), 1, 1
         self._first_seen: tuple[Array, Array] | None = None
         self._extrapolation = Extrapolation(active, method.kkt_check, self._context.budget)
+        self._neighbours = NeighbourRounds(
+            active, self._set_solver, method.kkt_check, self._context.budget
+        )
 
     @property
     def gap(self) -> float:
@@ -172,11 +175,11 @@ class _ActiveSetRounds(Rounds):
         count = sections.section_count(active, self._size)
         if count > 1 and goes_on and not self._set_solver.needs_newton:
             return self._run_in_sections(count, target, shrink_below)
-        self._working_set = (
-            select_neighbours(active, self._size)
-            if active.takes_neighbours(self._size)
-            else active.select_worst(self._size, self._working_set)
-        )
+        if active.takes_neighbours(self._size):
+            self._extrapolation.forget()
+            has_moved, self._rounds_at_once = self._neighbours.run(self._size, target)
+            return has_moved
+        self._working_set = active.select_worst(self._size, self._working_set)
         # Sorted, so that the rows are read in order.
         moved, moves = self._set_solver.solve(active, np.sort(self._working_set), target)
         self._method.kkt_check.record(moves)

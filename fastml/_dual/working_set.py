@@ -40,8 +40,8 @@ def set_size(variables: int, free: int, settings: Settings) -> int:
 class WorkingSetSolver:
     """A round is *slow* if SMO uses up its steps. `time_lost` counts those, in Newton solves."""
 
-    def __init__(self, budget: Budget) -> None:
-        self._budget, self.time_lost, self._took_few_steps = budget, 0.0, False
+    def __init__(self, budget: Budget, time_lost: float = 0.0) -> None:
+        self._budget, self.time_lost, self._took_few_steps = budget, time_lost, False
 
     @property
     def needs_newton(self) -> bool:
@@ -86,6 +86,24 @@ class WorkingSetSolver:
         if not len(moved):
             require_finite(all_finite(block))
         return moved, moves
+
+    def solve_side_by_side(
+        self, active: ActiveSet, sets: list[Array], target: float
+    ) -> tuple[Array, Array]:
+        """As `solve`, for sets that share no variable. None of them sees the others' moves."""
+        budget, lost, results = self._budget, self.time_lost, {}
+        shares = [Budget(budget.allowance() // len(sets), budget.pool) for _ in sets]
+        solvers = [WorkingSetSolver(share, lost) for share in shares]
+
+        def work(number: int) -> None:
+            results[number] = solvers[number].solve(active, sets[number], target)
+
+        budget.pool.each(work, range(len(sets)))
+        budget.steps += sum(share.steps for share in shares)
+        budget.kernel_values += sum(len(own) ** 2 for own in sets)
+        self.time_lost += sum(solver.time_lost - lost for solver in solvers) / len(sets)
+        moved, moves = zip(*map(results.__getitem__, range(len(sets))), strict=True)
+        return np.concatenate(moved), np.concatenate(moves)
 
     def _goes_deep(self, active: ActiveSet, size: int) -> bool:
         """Whether further steps cost less than another round."""

@@ -11,7 +11,6 @@ from fastml import SVC, SVR
 from fastml._dual._loops.variables import Variables
 from fastml._dual.active_set import ActiveSet
 from fastml._dual.cache import CachedKernelRows, KernelRows
-from fastml._dual.neighbours import select_neighbours
 from fastml._kernels.functions import Kernel
 from fastml._kernels.named import NamedOperator
 from fastml._runtime.threads import ThreadPool
@@ -44,20 +43,6 @@ def test_a_set_of_a_large_problem_is_mostly_spread_over_the_violators():
     chosen = active.select_worst(400, rows[:0])
     assert set(rows[-80:]) <= set(chosen)
     assert np.bincount(chosen // 1000).min() >= 25
-
-
-def test_a_set_of_neighbours_is_full_and_has_the_worst_violator():
-    rng, rows, high = np.random.default_rng(0), np.arange(8000), np.ones(8000)
-    X = rng.uniform(size=(8000, 2))
-    kernel_rows = KernelRows(NamedOperator.of(Kernel("rbf", 500.0), X), rows, ThreadPool(1))
-    variables = Variables(high / 2, rng.normal(size=8000), 0 * high, high, 0.0)
-    active = ActiveSet(variables, kernel_rows, False)
-    excess = active.excess()
-    chosen = select_neighbours(active, 1000)
-    near = np.linalg.norm(X - X[excess.argmax()], axis=1) < 0.1
-    assert set(rows[near]) <= set(chosen)
-    assert len(chosen) > 900
-    assert_array_equal(active.excess(), excess)
 
 
 @pytest.fixture
