@@ -29,7 +29,7 @@ def solve_in_one_block(
     variables = Variables(alpha, gradient, problem.low, problem.high, problem.epsilon)
     space = smo_space(block.shape[1], block.dtype)
     steps, count, _ = smo.optimise(
-        block, variables, False, np.arange(size), 0.0, aim, SMO_STEPS * size, space
+        block, variables, False, np.arange(size), 0.0, aim, SMO_STEPS * size, space, None
     )
     moved, moves, error = space.moved[:count], space.moves[0, :count], 0.0
     if rough:

@@ -66,7 +66,7 @@ class WorkingSetSolver:
         space = smo_space(block.shape[1], block.dtype)
         steps, count, gap = smo.optimise(
             block, active.variables, active.fixed_mass, working_set, active.middle, aim, allowed,
-            space,
+            space, None,
         )  # fmt: skip
         budget.steps += steps
         if keeps_slopes:

@@ -123,6 +123,7 @@ class SmallProblems:
             smo_space(pitch, np.dtype(dtype)),
             np.empty((loops.VECTORS, pitch)),
             np.tile(np.arange(pitch), (loops.LISTS, 1)),
+            np.empty(1),
         )
 
     def _workspace(self, dtype: type, thread: int) -> rounds.Workspace:

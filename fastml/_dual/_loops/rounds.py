@@ -154,7 +154,7 @@ def descend(
         patience = SMO_STEPS * len(chosen)
         more, count, gap = optimise(
             workspace.block, variables, fixed_mass, chosen, (top + bottom) / 2, aim,
-            min(patience, max_steps - steps), space,
+            min(patience, max_steps - steps), space, None,
         )  # fmt: skip
         update_gradient(workspace, space.moved[:count], moves, variables.gradient)
         squares, steps = dot(moves, moves, count), steps + more

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fastml._algebra._loops.vectors import copy
 from fastml._arrays import Array
+from fastml._dual._loops.lazy_block import LazyBlock, fetch_row
 from fastml._dual._loops.momentum import Local, extrapolate
 from fastml._dual._loops.variables import SNAP, Variables, fall_offset, rise_offset
 from fastml._jit.decorators import inlined, native
@@ -99,13 +100,14 @@ def _set_offsets(local: Local, k: int, base: float, epsilon: float, fixed_mass: 
 @native
 def optimise(
     block: Array, variables: Variables, fixed_mass: bool, working_set: Array, centre: float,
-    target: float, max_steps: int, space: Space,
+    target: float, max_steps: int, space: Space, lazy: LazyBlock | None,
 ) -> tuple[int, int, float]:  # fmt: skip
     """Update pairs of the working set until their gap is at most `target`.
 
     `block` starts with their kernel matrix, its rows padded with zeros to whole vectors. Slopes
     are relative to `centre` in the block's precision; the caller updates the true gradient from
-    `space`. Returns the steps, how many moved, and the gap.
+    `space`. `lazy` supplies rows that the block lacks. Returns the steps, how many moved, and the
+    gap.
     """
     size, width, epsilon = len(working_set), lanes(block, VECTOR_BYTES), variables.epsilon
     pitch, values, moved = (size + width - 1) // width * width, at(block, 0), at(space.moved, 0)
@@ -127,7 +129,7 @@ def optimise(
     rounding, tiny = (1e-7, 1e-25) if block.itemsize == 4 else (2e-16, 1e-250)
 
     steps, step, side, other_gap, other_rests = 0, 0.0, 0, -inf, not fixed_mass
-    row_i = row_j = values
+    row_i = row_j = slopes  # any finite values, for a first step of zero
     # Two windows ago, and one. Two sums to keep would leave few ways to extrapolate.
     old, recent = at(alpha, 4 * pitch), at(alpha, 5 * pitch)
     old_slopes, recent_slopes = at(slopes, 7 * pitch), at(slopes, 8 * pitch)
@@ -146,6 +148,8 @@ def optimise(
             continue
         score, j, flattest = 0.0, 0, 0.0
         if top - bottom > target and steps != max_steps:
+            if lazy is not None:
+                fetch_row(lazy, i)
             row_i, flattest = at(values, i * pitch), rounding * abs(diagonal[i]) + tiny
             score, j = _best_partner(slopes, offsets, pitch, row_i, diagonal[i], top, flattest)
         if not score > 0:
@@ -153,6 +157,8 @@ def optimise(
                 break
             step, other_gap, other_rests = 0.0, top - bottom, True
             continue
+        if lazy is not None:
+            fetch_row(lazy, j)
         row_j = at(values, j * pitch)
         curvature = max(float(diagonal[i]) + diagonal[j] - 2.0 * row_i[j], flattest)
         # The slope jumps at zero, so a step ends there.

@@ -5,16 +5,17 @@ from typing import NamedTuple
 
 from fastml._algebra._loops.matrices import add_lines
 from fastml._arrays import Array
-from fastml._dual._loops import rounds, smo
+from fastml._dual._loops import lazy_block, rounds, smo
+from fastml._dual._loops.lazy_block import LazyBlock
 from fastml._dual._loops.restart import rebalance, rescale
 from fastml._dual._loops.selection import intercept, measure_violations
 from fastml._dual._loops.variables import Variables
-from fastml._jit.decorators import by_form, helper, inlined, native
-from fastml._jit.pointers import Pointer, at, lanes
-from fastml._jit.simd import VECTOR_BYTES, filled, larger, largest, load, store
+from fastml._jit.decorators import by_form, helper, native
+from fastml._jit.pointers import at, lanes
+from fastml._jit.simd import VECTOR_BYTES
 
 _ALPHA, _GRADIENT, _LOW, _HIGH, _LINEAR, _GAINS, _LOSSES, VECTORS = range(8)
-_SLOT, _ROW, _IN_ORDER, LISTS = range(4)
+_SLOT, _ROW, _IN_ORDER, _HAS_ROW, LISTS = range(5)
 _TINY = 1e-30  # what float32 may flush to zero
 _TRIES = 3  # SMO's own slopes drift, so the true gap may ask for more
 # SMO aims under tol by the error bound, which may grow while it works.
@@ -52,13 +53,7 @@ class Space(NamedTuple):
     smo: smo.Space
     vectors: Array
     lists: Array
-
-
-@inlined
-def _convert(matrix: Array, row: int, first: int, out: Pointer, count: int) -> None:
-    source = at(matrix, row * matrix.shape[1] + first)
-    for j in range(count):
-        out[j] = source[j]
+    roundings: Array  # one number, as in `rounds.Workspace`
 
 
 @helper
@@ -76,58 +71,53 @@ def _list_variables(problems: Problems, pair: int, space: Space) -> int:
 # These steps have one body for a whole block, and one for a `rounds.Workspace` as their source.
 def _load_block(
     source: Array, blocks: tuple[Array, ...], shared: bool, spans: Array, size: int, space: Space
-) -> float:
-    """Make the pair's whole block. Returns its largest value, which scales its rounding errors."""
-    width = lanes(space.block, VECTOR_BYTES)
-    pitch, top = (size + width - 1) // width * width, filled(space.block, 0.0, VECTOR_BYTES)
-    first, second, count = shared * spans[0, 0], shared * spans[1, 0], spans[0, 1]
-    for i in range(size - 1, -1, -1):
-        out = at(space.block, i * pitch)
-        store(out, pitch - width, filled(out, 0.0, VECTOR_BYTES))
-        if i < count:
-            _convert(blocks[0], first + i, first, out, count)
-            for j in range(count, size):
-                out[j] = at(space.block, i)[j * pitch]
-        else:
-            _convert(blocks[1], second + i - count, first, out, count)
-            _convert(blocks[2], second + i - count, second, at(out, count), size - count)
-        for j in range(0, pitch, width):
-            top = larger(abs(load(out, j, VECTOR_BYTES)), top)
-    return largest(top)
+) -> LazyBlock:
+    block = LazyBlock(
+        space.block, blocks, shared, shared * spans[0, 0], shared * spans[1, 0], spans[0, 1], size,
+        at(space.lists[_HAS_ROW], 0), at(space.roundings, 0),
+    )  # fmt: skip
+    lazy_block.begin(block)
+    return block
 
 
 def _load_room(
     source: rounds.Workspace, blocks: tuple[Array, ...], shared: bool, spans: Array, size: int,
     space: Space,
-) -> float:  # fmt: skip
+) -> None:  # fmt: skip
     rounds.begin(source, space.lists[_ROW][:size])
-    return source.roundings
+    space.roundings[0] = source.roundings
 
 
-def _update_from_block(source: Array, count: int, gradient: Array, space: Space) -> None:
+def _update_from_block(
+    source: Array, block: LazyBlock, count: int, gradient: Array, space: Space
+) -> None:
     width, moves = lanes(space.block, VECTOR_BYTES), at(space.smo.moves, 0)
     pitch = (len(gradient) + width - 1) // width * width
+    for place in range(count):
+        lazy_block.fetch_row(block, space.smo.moved[place])
     add_lines(at(space.block, 0), pitch, space.smo.moved[:count], moves, -1.0, gradient)
 
 
-def _update_in_room(source: Array, count: int, gradient: Array, space: Space) -> None:
+def _update_in_room(source: Array, block: None, count: int, gradient: Array, space: Space) -> None:
     rounds.update_gradient(source, space.smo.moved[:count], at(space.smo.moves, 0), gradient)
 
 
 def _descend_in_block(
-    source: Array, local: Variables, fixed_mass: bool, target: float, max_steps: int, space: Space
-) -> int:
+    source: Array, block: LazyBlock, local: Variables, fixed_mass: bool, target: float,
+    max_steps: int, space: Space,
+) -> int:  # fmt: skip
     everyone = space.lists[_IN_ORDER][: len(local.alpha)]
     steps, count, _ = smo.optimise(
-        space.block, local, fixed_mass, everyone, 0.0, target, max_steps, space.smo
+        space.block, local, fixed_mass, everyone, 0.0, target, max_steps, space.smo, block
     )
-    _update_gradient(source, count, local.gradient, space)
+    _update_gradient(source, block, count, local.gradient, space)
     return steps
 
 
 def _descend_in_room(
-    source: Array, local: Variables, fixed_mass: bool, target: float, max_steps: int, space: Space
-) -> int:
+    source: Array, block: None, local: Variables, fixed_mass: bool, target: float, max_steps: int,
+    space: Space,
+) -> int:  # fmt: skip
     size = len(local.alpha)
     gains, losses = space.vectors[_GAINS][:size], space.vectors[_LOSSES][:size]
     return rounds.descend(source, local, fixed_mass, target, max_steps, gains, losses, space.smo)[0]
@@ -156,12 +146,12 @@ def _start(
 
 
 @helper
-def _worst_case_error(value_error: float, alpha: Array) -> float:
+def _worst_case_error(space: Space, alpha: Array) -> float:
     """`ErrorBound.worst_case`"""
-    mass = 0.0
+    mass, rounding = 0.0, smo.ROUNDING_32 if space.block.itemsize == 4 else smo.ROUNDING_64
     for i in range(len(alpha)):
         mass += abs(alpha[i])
-    return value_error * mass
+    return (space.roundings[0] + _TINY) * rounding * mass
 
 
 @native
@@ -171,16 +161,13 @@ def solve_each(
 ) -> None:  # fmt: skip
     """Solve pairs `first` to `last`. A pair's later scales are skipped once one misses `tol`.
 
-    `blocks` hold the kernel within the first class, from the second to it, and within the second.
-    If `shared`, each is the one matrix of all of `order`. Instead they may be one
-    `rounds.Workspace`, of a kernel that is at most 1.
+    `blocks` and `shared` are for a `LazyBlock`. Instead, `blocks` may hold one `rounds.Workspace`,
+    of a kernel that is at most 1.
     """
     source, vectors, lists = blocks[0], space.vectors, space.lists
-    rounding = smo.ROUNDING_32 if space.block.itemsize == 4 else smo.ROUNDING_64
     for pair in range(first, last):
         size = _list_variables(problems, pair, space)
-        roundings = _load(source, blocks, shared, problems.spans[pair], size, space)
-        value_error = (roundings + _TINY) * rounding
+        block = _load(source, blocks, shared, problems.spans[pair], size, space)
         alpha, gradient = vectors[_ALPHA][:size], vectors[_GRADIENT][:size]
         low, high = vectors[_LOW][:size], vectors[_HIGH][:size]
         local = Variables(alpha, gradient, low, high, problems.epsilon)
@@ -191,9 +178,9 @@ def solve_each(
             for i in range(size):
                 space.smo.moved[count], space.smo.moves[0, count] = i, alpha[i]
                 count += alpha[i] != 0
-            _update_gradient(source, count, gradient, space)
+            _update_gradient(source, block, count, gradient, space)
 
-            error, gap, offset, any_at_bound = _worst_case_error(value_error, alpha), inf, 0.0, True
+            error, gap, offset, any_at_bound = _worst_case_error(space, alpha), inf, 0.0, True
             for scale in range(problems.scales.shape[1]):
                 steps = 0
                 if scale and any_at_bound:
@@ -202,10 +189,10 @@ def solve_each(
                 for _ in range(_TRIES * any_at_bound):  # otherwise wider bounds change nothing
                     aim = max(_AIM * tol - _GROWTH * error, _LEAST_AIM * tol)
                     steps += _descend(
-                        source, local, fixed_mass, aim, steps_per_row * size - steps, space
+                        source, block, local, fixed_mass, aim, steps_per_row * size - steps, space
                     )
                     top, bottom, _, _ = measure_violations(local, vectors[_GAINS], vectors[_LOSSES])
-                    error = _worst_case_error(value_error, alpha)
+                    error = _worst_case_error(space, alpha)
                     gap, offset = top - bottom + error, intercept(local)
                     if not gap > tol > error:
                         break
