@@ -147,9 +147,8 @@ def _cut(
     None if a side has too few rows for that, or the two need the same row.
     """
     alpha, distances = np.zeros(len(slopes)), np.full((2, len(slopes)), np.inf, np.float32)
-    sizes: dict[int, tuple[Array, Array]] = {}
 
-    def cut(side: int) -> None:
+    def cut(side: int) -> tuple[Array, Array] | None:
         sign, bounds, total = 1 - 2 * side, (problem.high, problem.low)[side], totals[side]
         open_rows = np.flatnonzero(bounds != 0)
         ranked = open_rows[rough_argsort(-sign * slopes[open_rows])]
@@ -159,12 +158,12 @@ def _cut(
         distances[side][ranked] = own
         if (rest := total - room[:count].sum()) > _ROUNDING * total:
             if count == len(ranked):
-                return
+                return None
             room[count], count = min(rest, room[count]), count + 1
-        sizes[side] = ranked[:count], sign * room[:count]
+        return ranked[:count], sign * room[:count]
 
-    pool.each(cut, range(2))
-    for rows, values in sizes.values():
+    sizes = [side for side in pool.map(cut, range(2)) if side]
+    for rows, values in sizes:
         alpha[rows] = values
     sides_fit = len(sizes) == 2 and np.count_nonzero(alpha) == len(sizes[0][0]) + len(sizes[1][0])
     return (alpha, distances.min(axis=0)) if sides_fit else None

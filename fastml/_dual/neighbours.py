@@ -78,18 +78,16 @@ def select_sets(active: ActiveSet, size: int, most: int) -> list[Array]:
     clusters, is_centre = _clusters(active, worst)
     count = min(most, max(1, int(np.count_nonzero(excess[is_centre] >= _URGENT * excess[0]))))
     numbers, add_product = clusters % count, rows.uncached_product
-    near, room = [worst[:0]] * count, size - quota - len(pair)
+    room = size - quota - len(pair)
 
-    def find_neighbours(number: int) -> None:
+    def find_neighbours(number: int) -> Array:
         centres, closeness = worst[is_centre][number::count][:_CENTRES], np.zeros(active.size)
         add_product(rows.rows[centres], np.ones(len(centres)), closeness)
         own = np.flatnonzero(closeness > _FAINTEST)
         own = own[active.excess(own, level) >= -selection.NEARLY_VIOLATING * active.gap]
-        if len(own) > room:
-            own = own[np.argpartition(-closeness[own], room)[:room]]
-        near[number] = own
+        return own[np.argpartition(-closeness[own], room)[:room]] if len(own) > room else own
 
-    rows.pool.each(find_neighbours, range(count))
+    near = rows.pool.map(find_neighbours, range(count))
     owners = np.full(active.size, -1, np.int8)
     for number in range(count):
         owners[worst[numbers == number][:quota]] = number

@@ -89,7 +89,9 @@ class SectionRounds:
     ) -> None:  # fmt: skip
         self._active, self._solver, self._context = active, solver, context
         numbers = (scattered(np.arange(active.size)) * count).astype(np.uint8)
-        self._sections = [_Section(active, np.flatnonzero(numbers == k)) for k in range(count)]
+        self._sections = context.pool.map(
+            lambda number: _Section(active, np.flatnonzero(numbers == number)), range(count)
+        )
         # The first round must see the worst pair, which may lie in two sections.
         self.working_set = active.select_worst(self._set_size(active), working_set)
 

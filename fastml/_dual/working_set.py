@@ -91,19 +91,17 @@ class WorkingSetSolver:
         self, active: ActiveSet, sets: list[Array], target: float
     ) -> tuple[Array, Array]:
         """As `solve`, for sets that share no variable. None of them sees the others' moves."""
-        budget, lost, results = self._budget, self.time_lost, {}
+        budget, lost = self._budget, self.time_lost
         shares = [Budget(budget.allowance() // len(sets), budget.pool) for _ in sets]
         solvers = [WorkingSetSolver(share, lost) for share in shares]
-
-        def work(number: int) -> None:
-            results[number] = solvers[number].solve(active, sets[number], target)
-
-        budget.pool.each(work, range(len(sets)))
+        results = budget.pool.map(
+            lambda number: solvers[number].solve(active, sets[number], target), range(len(sets))
+        )
         budget.steps += sum(share.steps for share in shares)
         budget.kernel_values += sum(len(own) ** 2 for own in sets)
         self.time_lost += sum(solver.time_lost - lost for solver in solvers) / len(sets)
-        moved, moves = zip(*map(results.__getitem__, range(len(sets))), strict=True)
-        return np.concatenate(moved), np.concatenate(moves)
+        moved, moves = map(np.concatenate, zip(*results, strict=True))
+        return moved, moves
 
     def _goes_deep(self, active: ActiveSet, size: int) -> bool:
         """Whether further steps cost less than another round."""

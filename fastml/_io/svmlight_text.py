@@ -18,10 +18,8 @@ def formatted_lines(
 ) -> Iterator[bytes]:
     """The lines of validated data, a block at a time."""
     blocks = row_blocks(X.shape[0], 2 + (X.size + y.size) / X.shape[0], 1 << 16)
-    texts: dict[int, bytes] = {}
 
-    def format_block(block: int) -> None:
-        rows = blocks[block]
+    def format_block(rows: slice) -> bytes:
         part = sp.csr_array(X[rows], copy=True)
         part.eliminate_zeros()
         if y.ndim == 1:
@@ -35,9 +33,7 @@ def formatted_lines(
         table = svmlight.Table(*map(read_only, map(np.ascontiguousarray, columns, kinds)))
         text = np.empty((2 * part.nnz + len(labels) + 2 * len(ends)) * (LONGEST_NUMBER + 1), "u1")
         length = svmlight.write_lines(table, first_index, queries is not None, text)
-        texts[block] = text[:length].tobytes()
+        return text[:length].tobytes()
 
     for top in range(0, len(blocks), _BLOCKS_AT_ONCE):
-        group = range(len(blocks))[top : top + _BLOCKS_AT_ONCE]
-        pool.each(format_block, group)
-        yield from map(texts.pop, group)
+        yield from pool.map(format_block, blocks[top : top + _BLOCKS_AT_ONCE])

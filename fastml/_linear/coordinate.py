@@ -25,6 +25,9 @@ _EPOCHS_PER_CHECK = 40  # so that rows shrunk by mistake come back
 _INTERCEPT_LENGTH = 0.05  # of the rows' mean squared length
 _LOSS_OVER_PROXIMAL = 20  # in curvature; a stronger proximal term would itself slow the intercept
 _SLACK_SHARE = 0.2  # of the last epoch's largest move
+_CAUTION = 1.2  # in predicting the gap; a check that fails costs a pass and all shrinking
+# A fit that is slow to converge takes longer steps. Any factor under 2 still lowers the objective.
+_PLAIN_PASSES, _OVER_RELAXATION = 10, 1.5
 
 
 def solve_by_coordinates(
@@ -49,7 +52,7 @@ def solve_by_coordinates(
     implied = intercepts.copy()  # by the duals
     all_rows = np.flatnonzero(loss.costs[: design.rows])
     active, slack, passes, unchecked = all_rows.copy(), math.inf, 0.0, 0
-    random = np.random.default_rng(seed)
+    random, last_gaps = np.random.default_rng(seed), 0.0
     while True:
         intercepts += share * (implied - intercepts)
         sums, before = np.zeros(2), intercepts.copy()
@@ -65,11 +68,16 @@ def solve_by_coordinates(
         active, slack = active[active >= 0], _SLACK_SHARE * sums[1]
 
         exhausted = passes >= min(_MOST_PASSES, monitor.max_iter / 2) or monitor.exhausted
+        # The rows' gaps were met during the epoch, and have since fallen by about an epoch's gain.
+        gain = _CAUTION * sums[0] / last_gaps if _CAUTION * sums[0] < last_gaps else 1.0
+        last_gaps = sums[0]
+        if passes >= _PLAIN_PASSES and state.lengths is lengths:
+            state = state._replace(lengths=lengths / _OVER_RELAXATION)
         objective = monitor.objective if monitor.objective < math.inf else inner(w, w)
         if (
             exhausted
             or unchecked == _EPOCHS_PER_CHECK
-            or not sums[0] > monitor.target_gap * objective
+            or not gain * sums[0] > monitor.target_gap * objective
         ):
             loss.score(coefs, loss.scores)
             value, gap = loss.value_and_gap()

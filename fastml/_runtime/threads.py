@@ -14,6 +14,7 @@ from fastml._runtime.helper_threads import HelperThreads
 from fastml._runtime.thread_count import thread_count
 
 Task = TypeVar("Task")
+Result = TypeVar("Result")
 
 # Work is counted in rough processor cycles.
 _WORTH_A_THREAD = 300_000  # waking a thread costs about a third of this
@@ -209,6 +210,12 @@ class ThreadPool:
             raise
         if failures:
             raise next((f for f in failures if not isinstance(f, _AbandonedError)), failures[0])
+
+    def map(self, work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+        """As `each`, with the results in the order of the tasks."""
+        results: dict[int, Result] = {}
+        self.each(lambda place: results.update({place: work(tasks[place])}), range(len(tasks)))
+        return [results[place] for place in range(len(tasks))]
 
     def _start_helpers(self, wanted: int) -> int:
         """Returns how many of them there are to be had."""

@@ -14,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 
 from bench import reference
 from fastml import SVC, SVR, LinearSVC, LinearSVR
+from fastml._linear import coordinate
 from fastml._linear.design import Design
 from fastml._linear.examples import Part
 from fastml._linear.loss_specs import EpsilonInsensitive
@@ -263,3 +264,13 @@ def test_gap_on_normalised_texts_counts_the_intercept(offset, tol):
         model.fit(X, y := y + offset)
     reached, least = objective(model, X, y), objective(peer(model, X, y), X, y)
     assert (reached - least) / reached <= model.gap_ <= tol
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+def test_over_relaxation_shortens_a_slow_coordinate_descent(loss, monkeypatch):
+    X, y = blobs(700, 2, 600, gap=1)
+    relaxed = LinearSVC(C=0.05, loss=loss, random_state=0).fit(X, y)
+    monkeypatch.setattr(coordinate, "_OVER_RELAXATION", 1.0)
+    plain = clone(relaxed).fit(X, y)
+    assert relaxed.n_iter_ < 0.9 * plain.n_iter_
+    assert objective(relaxed, X, y) == pytest.approx(objective(plain, X, y), rel=1e-4)

@@ -163,3 +163,16 @@ def test_a_pool_that_is_dropped_unclosed_leaks_no_thread(monkeypatch):
     (helper,) = started
     helper.join(60)
     assert not helper.is_alive()
+
+
+def test_results_come_in_the_order_of_their_tasks():
+    last_has_ended = threading.Event()
+
+    def square(number):
+        assert number or last_has_ended.wait(60)
+        if number == 5:
+            last_has_ended.set()
+        return number * number
+
+    with ThreadPool(2) as pool:
+        assert pool.map(square, range(6)) == [0, 1, 4, 9, 16, 25]
