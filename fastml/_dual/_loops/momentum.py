@@ -70,6 +70,17 @@ def _pass_move_on(local: Local, k: int, direction: Pointer, slope_changes: Point
 
 
 @inlined
+def _restore_sum(local: Local, direction: Pointer) -> None:
+    """Rounding must not change the variables' sum. The first free, moving one makes up for it."""
+    excess, k = filled(direction, 0.0, _ROW_BYTES), 0
+    for first in range(0, local.pitch, ROW_LANES):
+        excess = excess + load(direction, first, _ROW_BYTES)
+    while k < local.pitch - 1 and not local.spare[k] < inf:
+        k += 1
+    direction[k] -= total(excess)
+
+
+@inlined
 def _step_length(local: Local, direction: Pointer, slope_changes: Pointer) -> float:
     """The exact line search, which ends at a bound or at zero."""
     gains = curvatures = nearness = filled(direction, 0.0, _ROW_BYTES)
@@ -99,26 +110,29 @@ def extrapolate(local: Local, direction: Pointer, slope_changes: Pointer, stoppe
         slope_changes[k] -= slopes[k]
     count = 0
     for search in range(_SEARCHES + 1):
-        first, moving, excess, any_free = count, 0, 0.0, 0
-        for k in range(pitch):
+        first, moving, blocked = count, 0, 0
+        for k in range(pitch):  # apart from the listing, so that it is vectorised
             free, moves = is_free(alpha[k], low[k], high[k]), direction[k] != 0
-            distances[k] = diagonal[k] / 2 if free & moves else inf
-            stopped[count] = k
-            count += moves > free
+            half = diagonal[k] / 2
+            distances[k] = half if free & moves else inf
             moving += moves & free
-            any_free = k if free & moves else any_free
-            excess += direction[k]
-        if search == _SEARCHES or moving < max(2, count - first) or (search and count == first):
+            blocked += moves > free
+        k = 0
+        while count < first + blocked:
+            stopped[count] = k
+            count += (direction[k] != 0) > (distances[k] < inf)
+            k += 1
+        if search == _SEARCHES or moving < max(2, blocked) or (search and not blocked):
             break
         for place in range(first, count):
             _pass_move_on(local, stopped[place], direction, slope_changes)
-        direction[any_free] -= excess  # rounding must not change the sum
+        _restore_sum(local, direction)
         length = _step_length(local, direction, slope_changes)
         if not length > 0:
             break
         for k in range(pitch):
-            a, move = alpha[k], length * direction[k]
-            floor, ceiling = 0.0 if a > 0 else low[k], high[k] if a > 0 else 0.0
+            a, move, floor, ceiling = alpha[k], length * direction[k], low[k], high[k]
+            floor, ceiling = 0.0 if a > 0 else floor, ceiling if a > 0 else 0.0
             reach = a + move * (1 + SNAP)
             alpha[k] = ceiling if reach >= ceiling else floor if reach <= floor else a + move
         for k in range(0, pitch, lanes(slopes, VECTOR_BYTES)):

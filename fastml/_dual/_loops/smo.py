@@ -21,7 +21,6 @@ from fastml._jit.simd import (
     multiply_add,
     place_of_largest,
     rough_reciprocal,
-    smaller,
     store,
 )
 
@@ -43,10 +42,9 @@ class Space(NamedTuple):
 @inlined
 def _move_and_scan(
     work: Pointer, offsets: Pointer, pitch: int, row_i: Pointer, row_j: Pointer, step: float
-) -> tuple[int, float, float]:
-    """Apply a pair's step to the slopes. Return the best riser, its gain and the least loss."""
-    width = lanes(work, VECTOR_BYTES)
-    gains, losses = filled(work, -inf, VECTOR_BYTES), filled(work, inf, VECTOR_BYTES)
+) -> tuple[int, float]:
+    """Apply a pair's step to the slopes. Return the best riser and its gain."""
+    width, gains = lanes(work, VECTOR_BYTES), filled(work, -inf, VECTOR_BYTES)
     places = here = lane_numbers(gains)
     for k in range(0, pitch, width):
         change = load(row_j, k, VECTOR_BYTES) - load(row_i, k, VECTOR_BYTES)
@@ -55,9 +53,19 @@ def _move_and_scan(
         gain = slope + load(offsets, k, VECTOR_BYTES)
         places = if_greater(gain, gains, here, places)
         gains = larger(gain, gains)
-        losses = smaller(slope + load(offsets, pitch + k, VECTOR_BYTES), losses)
         here = here + width
-    return place_of_largest(gains, places), largest(gains), -largest(0.0 - losses)
+    return place_of_largest(gains, places), largest(gains)
+
+
+@inlined
+def _best_faller(work: Pointer, offsets: Pointer, pitch: int) -> int:
+    width, gains = lanes(work, VECTOR_BYTES), filled(work, -inf, VECTOR_BYTES)
+    places = here = lane_numbers(gains)
+    for k in range(0, pitch, width):
+        gain = 0.0 - load(work, k, VECTOR_BYTES) - load(offsets, pitch + k, VECTOR_BYTES)
+        places = if_greater(gain, gains, here, places)
+        gains, here = larger(gain, gains), here + width
+    return place_of_largest(gains, places)
 
 
 @inlined
@@ -106,8 +114,8 @@ def optimise(
 
     `block` starts with their kernel matrix, its rows padded with zeros to whole vectors. Slopes
     are relative to `centre` in the block's precision; the caller updates the true gradient from
-    `space`. `lazy` supplies rows that the block lacks. Returns the steps, how many moved, and the
-    gap.
+    `space`. `lazy` supplies rows that the block lacks. Returns the steps, how many moved, and
+    the gap, or a part of it that exceeds `target`.
     """
     size, width, epsilon = len(working_set), lanes(block, VECTOR_BYTES), variables.epsilon
     pitch, values, moved = (size + width - 1) // width * width, at(block, 0), at(space.moved, 0)
@@ -129,6 +137,7 @@ def optimise(
     rounding, tiny = (1e-7, 1e-25) if block.itemsize == 4 else (2e-16, 1e-250)
 
     steps, step, side, other_gap, other_rests = 0, 0.0, 0, -inf, not fixed_mass
+    faller = other_faller = 0
     row_i = row_j = slopes  # any finite values, for a first step of zero
     # Two windows ago, and one. Two sums to keep would leave few ways to extrapolate.
     old, recent = at(alpha, 4 * pitch), at(alpha, 5 * pitch)
@@ -137,7 +146,13 @@ def optimise(
     while True:
         offsets = at(sides, 2 * side * pitch)
         side ^= fixed_mass  # the sides take turns
-        i, top, bottom = _move_and_scan(slopes, offsets, pitch, row_i, row_j, step)
+        i, top = _move_and_scan(slopes, offsets, pitch, row_i, row_j, step)
+        # One faller mostly shows for many steps that the gap is open, which spares a search.
+        if fixed_mass:
+            faller, other_faller = other_faller, faller
+        if not top - (slopes[faller] + offsets[pitch + faller]) > target:
+            faller = _best_faller(slopes, offsets, pitch)
+        bottom = slopes[faller] + offsets[pitch + faller]
         if free_steps == window and not fixed_mass and top - bottom > target:
             for place in range(extrapolate(local, old, old_slopes, moved) if windows > 1 else 0):
                 _set_offsets(local, moved[place], bases[moved[place]], epsilon, fixed_mass)
