@@ -15,7 +15,7 @@ from fastml._dual.context import Budget
 from fastml._dual.kkt_check import KKTCheck
 from fastml._dual.working_set import WorkingSetSolver
 
-_SIZE = 720  # not a power of two, whose rows would all fall in the same cache sets
+_SIZE = 1008  # not a power of two, whose rows would all fall in the same cache sets
 _WORST_SHARE = 0.1  # its part from elsewhere
 _CENTRES, _FAINTEST = 3, 1e-6  # of a set; the latter is a neighbour's kernel value
 _MOST_SETS, _FREE_PER_PLACE = 8, 2  # in a round, and free variables for each place in its sets
