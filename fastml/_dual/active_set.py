@@ -109,10 +109,22 @@ class ActiveSet:
     def takes_neighbours(self, size: int) -> bool:
         return self.free > size and self.has_narrow_kernel
 
+    def on_the_worst_side(self) -> tuple[Array, Array]:
+        """The gains and losses, less those whose extremes could not be paired.
+
+        With a fixed mass, a pair lies on one side of zero. If the two sides' gaps tie, rounding can
+        put all the best risers on one, and all the best fallers on the other.
+        """
+        alpha, gains, losses = self.variables.alpha, self.gains, self.losses
+        if self.fixed_mass and (up := alpha[gains.argmax()] >= 0) != (alpha[losses.argmin()] > 0):
+            gains = np.where((alpha >= 0) == up, gains, -np.inf)
+            losses = np.where((alpha > 0) == up, losses, np.inf)
+        return gains, losses
+
     def select_worst(self, size: int, previous: Array) -> Array:
         if size >= self.size:
             return np.arange(self.size)
-        chosen, gains, losses = np.empty(size, np.int64), self.gains, self.losses
+        chosen, (gains, losses) = np.empty(size, np.int64), self.on_the_worst_side()
         if (uncached := self.kernel_rows.worth_avoiding(self.free)) is not None:
             previous = previous[~uncached[previous]]
             cached = np.where(uncached, -np.inf, gains), np.where(uncached, np.inf, losses)

@@ -136,7 +136,7 @@ class _ActiveSetRounds(Rounds):
         self._first_seen: tuple[Array, Array] | None = None
         self._extrapolation = Extrapolation(active, method.kkt_check, self._context.budget)
         self._neighbours = NeighbourRounds(
-            active, self._set_solver, method.kkt_check, self._context.budget
+            active, self._set_solver, method.kkt_check, self._context
         )
 
     @property

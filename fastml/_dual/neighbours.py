@@ -11,7 +11,7 @@ from fastml._arrays import Array, dot, thinned
 from fastml._dual._loops import selection
 from fastml._dual._loops.variables import Variables
 from fastml._dual.active_set import ActiveSet
-from fastml._dual.context import Budget
+from fastml._dual.context import Context
 from fastml._dual.kkt_check import KKTCheck
 from fastml._dual.working_set import WorkingSetSolver
 
@@ -29,11 +29,12 @@ class NeighbourRounds:
     """The number of sets depends on the problem alone, so that any pool gives the same bits."""
 
     def __init__(
-        self, active: ActiveSet, solver: WorkingSetSolver, kkt_check: KKTCheck, budget: Budget
+        self, active: ActiveSet, solver: WorkingSetSolver, kkt_check: KKTCheck, context: Context
     ) -> None:
         self._active, self._solver = active, solver
-        self._kkt_check, self._budget = kkt_check, budget
+        self._kkt_check, self._budget = kkt_check, context.budget
         rows = active.kernel_rows
+        self._blocks_at_once = max(1, context.settings.cache_bytes // (8 * _SIZE**2))
         self._most_sets = _MOST_SETS if rows.operator.thread_safe and not rows.is_cache else 1
 
     def run(self, size: int, target: float) -> tuple[bool, int]:
@@ -44,7 +45,9 @@ class NeighbourRounds:
         sets = select_sets(active, size, 1 if self._solver.needs_newton else max(1, most))
         places = np.concatenate(sets)
         start, slopes, middle = alpha[places], gradient[places], active.middle
-        moved, moves = self._solver.solve_side_by_side(active, sets, _AIM * target)
+        moved, moves = self._solver.solve_side_by_side(
+            active, sets, _AIM * target, self._blocks_at_once
+        )
         self._update_gradient(moved, moves)
 
         move = alpha[places] - start
@@ -67,7 +70,8 @@ def select_sets(active: ActiveSet, size: int, most: int) -> list[Array]:
     rows, quota = active.kernel_rows, int(size * _WORST_SHARE)
     # So many variables are free that this takes no sample, and leaves the violations as they are.
     worst = active.select_worst(most * quota, np.empty(0, np.int64))
-    pair = [worst[active.gains[worst].argmax()], worst[active.losses[worst].argmin()]]
+    gains, losses = active.on_the_worst_side()
+    pair = [worst[gains[worst].argmax()], worst[losses[worst].argmin()]]
     # One outlier would put the gap's middle far from where most slopes have settled.
     alpha, gradient, low, high = (thinned(v, _SAMPLE).copy() for v in active.variables[:4])
     level = selection.intercept(Variables(alpha, gradient, low, high, active.variables.epsilon))

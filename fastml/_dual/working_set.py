@@ -1,6 +1,8 @@
 """The size of a working set, and its solution: by SMO, and by Newton's method where SMO is slow."""
 
 import math
+from functools import partial
+from operator import call
 
 import numpy as np
 
@@ -88,15 +90,17 @@ class WorkingSetSolver:
         return moved, moves
 
     def solve_side_by_side(
-        self, active: ActiveSet, sets: list[Array], target: float
+        self, active: ActiveSet, sets: list[Array], target: float, at_once: int
     ) -> tuple[Array, Array]:
         """As `solve`, for sets that share no variable. None of them sees the others' moves."""
         budget, lost = self._budget, self.time_lost
         shares = [Budget(budget.allowance() // len(sets), budget.pool) for _ in sets]
         solvers = [WorkingSetSolver(share, lost) for share in shares]
-        results = budget.pool.map(
-            lambda number: solvers[number].solve(active, sets[number], target), range(len(sets))
-        )
+        jobs = [
+            partial(solver.solve, active, own, target)
+            for solver, own in zip(solvers, sets, strict=True)
+        ]
+        results: list[tuple[Array, Array]] = budget.pool.map(call, jobs, at_once)
         budget.steps += sum(share.steps for share in shares)
         budget.kernel_values += sum(len(own) ** 2 for own in sets)
         self.time_lost += sum(solver.time_lost - lost for solver in solvers) / len(sets)

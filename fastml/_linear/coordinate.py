@@ -69,7 +69,7 @@ def solve_by_coordinates(
 
         exhausted = passes >= min(_MOST_PASSES, monitor.max_iter / 2) or monitor.exhausted
         # The rows' gaps were met during the epoch, and have since fallen by about an epoch's gain.
-        gain = _CAUTION * sums[0] / last_gaps if _CAUTION * sums[0] < last_gaps else 1.0
+        gain = _CAUTION * sums[0] / last_gaps if 0 < _CAUTION * sums[0] < last_gaps else 1.0
         last_gaps = sums[0]
         if passes >= _PLAIN_PASSES and state.lengths is lengths:
             state = state._replace(lengths=lengths / _OVER_RELAXATION)

@@ -211,11 +211,14 @@ class ThreadPool:
         if failures:
             raise next((f for f in failures if not isinstance(f, _AbandonedError)), failures[0])
 
-    def map(self, work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    def map(
+        self, work: Callable[[Task], Result], tasks: Sequence[Task], most: int = 0
+    ) -> list[Result]:
         """As `each`, with the results in the order of the tasks."""
         results: dict[int, Result] = {}
-        self.each(lambda place: results.update({place: work(tasks[place])}), range(len(tasks)))
-        return [results[place] for place in range(len(tasks))]
+        places = range(len(tasks))
+        self.each(lambda place: results.update({place: work(tasks[place])}), places, most)
+        return [results[place] for place in places]
 
     def _start_helpers(self, wanted: int) -> int:
         """Returns how many of them there are to be had."""

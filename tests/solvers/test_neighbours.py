@@ -1,5 +1,6 @@
 """Rounds of several working sets under a narrow kernel."""
 
+import threading
 from unittest.mock import Mock
 
 import numpy as np
@@ -15,7 +16,8 @@ from fastml._dual import neighbours
 from fastml._dual._loops.variables import Variables
 from fastml._dual.active_set import ActiveSet
 from fastml._dual.cache import KernelRows
-from fastml._dual.context import Budget
+from fastml._dual.context import Budget, Context
+from fastml._dual.problem import Settings
 from fastml._dual.working_set import WorkingSetSolver
 from fastml._kernels.functions import Kernel
 from fastml._kernels.named import NamedOperator
@@ -39,9 +41,9 @@ def noisy_cube(rows=6000):
 def set_counts(monkeypatch):
     counts, solve = [], WorkingSetSolver.solve_side_by_side
 
-    def counted(solver, active, sets, target):
+    def counted(solver, active, sets, *args):
         counts.append(len(sets))
-        return solve(solver, active, sets, target)
+        return solve(solver, active, sets, *args)
 
     monkeypatch.setattr(WorkingSetSolver, "solve_side_by_side", counted)
     return counts
@@ -77,7 +79,8 @@ def test_sets_that_overshoot_together_are_undone_but_for_the_first(monkeypatch):
     active, budget, check = all_free(X, 5.0, linear), Budget(-1, ThreadPool(1)), Mock()
     select = Mock(return_value=np.split(np.arange(400), 4))  # four copies of the same points
     monkeypatch.setattr(neighbours, "select_sets", select)
-    rounds = neighbours.NeighbourRounds(active, WorkingSetSolver(budget), check, budget)
+    context = Context(active.kernel_rows.operator, Settings(1e-3, -1, True, 1 << 30, False), budget)
+    rounds = neighbours.NeighbourRounds(active, WorkingSetSolver(budget), check, context)
     rounds.run(10, 1e-3)
     move = active.variables.alpha - 0.5
     assert_array_equal(move != 0, np.arange(400) < 100)
@@ -121,3 +124,24 @@ def test_sets_share_the_steps_that_max_iter_leaves(set_counts):
         model = fastml.SVR(C=10, gamma=800, max_iter=limit).fit(X, y)
     assert max(set_counts) > 1
     assert model.n_iter_ == limit
+
+
+@pytest.mark.parametrize("nu", [0.2, 0.4])
+def test_a_tie_between_the_sides_of_a_nu_machine_is_no_stall(nu):
+    X, y = noisy_cube(7000)
+    model = fastml.NuSVC(nu=nu, gamma=1e6).fit(X, y > 0)
+    assert model.converged_
+    assert model.score(X, y > 0) == 1
+
+
+def test_blocks_side_by_side_stay_within_the_cache(set_counts, monkeypatch):
+    X, y = noisy_cube()
+    threads, solve = set(), WorkingSetSolver.solve
+    monkeypatch.setattr(
+        WorkingSetSolver,
+        "solve",
+        lambda *args: threads.add(threading.get_ident()) or solve(*args),
+    )
+    fastml.SVR(C=10, gamma=800, cache_size=8, n_jobs=4).fit(X, y)
+    assert max(set_counts) > 1
+    assert threads == {threading.get_ident()}

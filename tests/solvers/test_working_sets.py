@@ -34,6 +34,17 @@ def test_a_set_has_the_worst_pair_and_no_variable_twice(rows, size, free_share, 
     assert len(set(chosen)) == len(chosen) <= size
 
 
+def test_a_set_has_a_pair_on_one_side_when_the_sides_tie():
+    signs, rows = np.repeat([1.0, -1.0], 20_000), np.arange(40_000)
+    alpha = signs * (rows % 2)
+    operator = NamedOperator.of(Kernel("rbf", 1.0), np.zeros((len(rows), 1)))
+    variables = Variables(alpha, -alpha, np.minimum(signs, 0), np.maximum(signs, 0), 0.0)
+    active = ActiveSet(variables, KernelRows(operator, rows, ThreadPool(1)), True)
+    active.gains[signs < 0] += 1e-16  # as rounding may
+    active.losses[signs > 0] -= 1e-16
+    assert set(alpha[active.select_worst(400, rows[:0])]) == {-1, 0}
+
+
 def test_a_set_of_a_large_problem_is_mostly_spread_over_the_violators():
     rows, high = np.arange(10_000), np.arange(10_000) % 2.0
     kernel_rows = KernelRows(

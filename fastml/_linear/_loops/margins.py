@@ -61,7 +61,10 @@ class RowState(NamedTuple):
 
 
 class CoordinateState(NamedTuple):
-    """`lengths` are the rows' squared norms, and `bias` is the squared constant feature."""
+    """`lengths` are the rows' squared norms, or less to over-relax the steps.
+
+    `bias` is the squared constant feature.
+    """
 
     lengths: Array
     bias: float
@@ -216,10 +219,11 @@ def curvature_changes(
 def coordinate_steps(
     X: Rows, order: Array, margin: MarginRows, state: CoordinateState, slack: float, sums: Array
 ) -> None:
-    """Optimise the dual of each row in `order`.
+    """Take a step in the dual of each row in `order`.
 
     A row that would not move even if its score were off by `slack` is shrunk: -1 in `order`.
-    sums[0] adds up the rows' gaps as they are met, and sums[1] is the largest move of a score.
+    sums[0] adds up the rows' gaps as they are met, and sums[1] is the largest move of a score,
+    before any over-relaxation.
     """
     lengths, bias, features, coefs, duals = state
     coef, intercept, last = at(coefs, 0), coefs[0, features], len(order) - 1
