@@ -1,4 +1,4 @@
-"""A pair of classes' kernel block, whose rows are copied together only once they are needed.
+"""A pair of classes' kernel block, whose rows are assembled only once they are needed.
 
 Most variables of an easy pair never move, and copying all rows would cost more than solving it.
 """
@@ -17,7 +17,8 @@ class LazyBlock(NamedTuple):
     If `shared`, each is one matrix of all classes, where these two start at `first` and `second`.
     """
 
-    values: Array
+    values: Pointer
+    pitch: int
     parts: tuple[Array, ...]
     shared: bool
     first: int
@@ -26,13 +27,6 @@ class LazyBlock(NamedTuple):
     size: int
     has_row: Pointer
     largest_value: Pointer  # of the rows so far
-
-
-@inlined
-def _row(block: LazyBlock, i: int) -> tuple[Pointer, int]:
-    width = lanes(block.values, VECTOR_BYTES)
-    pitch = (block.size + width - 1) // width * width
-    return at(block.values, i * pitch), pitch
 
 
 @inlined
@@ -48,7 +42,7 @@ def begin(block: LazyBlock) -> None:
     for i in range(block.size):
         side = i >= block.first_size
         own = block.second + i - block.first_size if side else block.first + i
-        _row(block, i)[0][i], block.has_row[i] = block.parts[2 * side][own, own], 0
+        block.values[i * block.pitch + i], block.has_row[i] = block.parts[2 * side][own, own], 0
     block.largest_value[0] = 0.0
 
 
@@ -56,8 +50,8 @@ def begin(block: LazyBlock) -> None:
 def fetch_row(block: LazyBlock, i: int) -> None:
     if block.has_row[i]:
         return
-    values, parts, shared, first, second, count, size, _, _ = block
-    (out, pitch), top = _row(block, i), filled(values, 0.0, VECTOR_BYTES)
+    values, pitch, parts, shared, first, second, count, size, _, _ = block
+    out, top = at(values, i * pitch), filled(values, 0.0, VECTOR_BYTES)
     store(out, pitch - lanes(values, VECTOR_BYTES), top)
     side = i >= count
     own = second + i - count if side else first + i

@@ -72,8 +72,10 @@ def _list_variables(problems: Problems, pair: int, space: Space) -> int:
 def _load_block(
     source: Array, blocks: tuple[Array, ...], shared: bool, spans: Array, size: int, space: Space
 ) -> LazyBlock:
+    width = lanes(space.block, VECTOR_BYTES)
     block = LazyBlock(
-        space.block, blocks, shared, shared * spans[0, 0], shared * spans[1, 0], spans[0, 1], size,
+        at(space.block, 0), (size + width - 1) // width * width,
+        blocks, shared, shared * spans[0, 0], shared * spans[1, 0], spans[0, 1], size,
         at(space.lists[_HAS_ROW], 0), at(space.roundings, 0),
     )  # fmt: skip
     lazy_block.begin(block)
@@ -91,11 +93,10 @@ def _load_room(
 def _update_from_block(
     source: Array, block: LazyBlock, count: int, gradient: Array, space: Space
 ) -> None:
-    width, moves = lanes(space.block, VECTOR_BYTES), at(space.smo.moves, 0)
-    pitch = (len(gradient) + width - 1) // width * width
+    moves = at(space.smo.moves, 0)
     for place in range(count):
         lazy_block.fetch_row(block, space.smo.moved[place])
-    add_lines(at(space.block, 0), pitch, space.smo.moved[:count], moves, -1.0, gradient)
+    add_lines(block.values, block.pitch, space.smo.moved[:count], moves, -1.0, gradient)
 
 
 def _update_in_room(source: Array, block: None, count: int, gradient: Array, space: Space) -> None:
