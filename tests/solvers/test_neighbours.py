@@ -63,6 +63,18 @@ def test_sets_share_no_variable_and_the_first_has_the_worst_pair(most, gamma, se
     assert_array_equal(active.excess(), excess)
 
 
+def test_a_set_of_neighbours_is_full_and_has_the_worst_violator():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(size=(8000, 2))
+    active = all_free(X, 500.0, rng.normal(size=8000))
+    excess = active.excess()
+    (chosen,) = neighbours.select_sets(active, 1000, 1)
+    near = np.linalg.norm(X - X[excess.argmax()], axis=1) < 0.1
+    assert set(np.flatnonzero(near)) <= set(chosen)
+    assert len(chosen) > 900
+    assert_array_equal(active.excess(), excess)
+
+
 def test_each_outlier_gets_a_set_with_its_neighbours():
     rng = np.random.default_rng(0)
     X, gradient = rng.uniform(size=(8000, 2)), rng.normal(size=8000)
