@@ -10,13 +10,14 @@ import numpy as np
 from sklearn.datasets import make_classification
 
 from bench.measure import save, seconds
-from bench.synthetic import text_like
+from bench.synthetic import fingerprints, text_like
 from fastml import SVC, SVCCV, LinearSVC
 from fastml._kernels.functions import Kernel
 from fastml._kernels.named import NamedOperator
 from fastml._runtime.threads import ThreadPool
 
 _SMALL, _GENERAL = "fastml._multiclass.small_problems", "fastml._dual.decomposition"
+_OPERATOR = "fastml._kernels.named.NamedOperator"
 _LOSS = "fastml._linear.losses.MarginLoss"
 _LONGEST_STRETCH = "fastml._dual.extrapolation._LONGEST"
 _SEARCH = SVCCV(Cs=[0.5, 2, 8, 32], gammas=[0.02, 0.06])
@@ -32,6 +33,7 @@ PATHS = [
     ("Sections", SVC(C=100), ["fastml._dual.sections._MOST_SECTIONS"], 100_000, 8, 2),
     ("Neighbours", SVC(C=10, gamma=16), ["fastml._dual.active_set._NARROW_KERNEL"], 40_000, 5, 2),
     ("Extrapolation across rounds", SVC(C=100), [_LONGEST_STRETCH], 50_000, 16, 2),
+    ("A late cache", SVC(C=10), [f"{_OPERATOR}.may_be_cached"], 12_000, 70, 2),
     ("Steps prepared while scoring", LinearSVC(), [f"{_LOSS}._looks_ahead"], 500_000, 40, 2),
 ]
 
@@ -99,6 +101,12 @@ def whole_matrix() -> dict[str, object]:
     return {"path": "Whole matrix", "job": "`SVC`, 8,000 rows of 150 entries, 2 classes", **times}
 
 
+def binary_rows() -> dict[str, object]:
+    fit = partial(SVC().fit, *fingerprints(30_000, 1000, 30))
+    times = _with_and_without(fit, ["fastml._kernels.points.SparsePoints._is_binary"])
+    return {"path": "Binary rows", "job": "`SVC`, 30,000 rows of 30 entries, 2 classes", **times}
+
+
 def fast_paths() -> list[dict[str, object]]:
     results = []
     for path, model, limits, rows, features, classes in PATHS:
@@ -109,7 +117,7 @@ def fast_paths() -> list[dict[str, object]]:
         fit = partial(model.fit, X / X.std(), y)
         job = f"`{type(model).__name__}`, {rows:,} rows, {features} features, {classes} classes"
         results.append({"path": path, "job": job, **_with_and_without(fit, limits)})
-    others = whole_matrix(), few_sparse_rows(), one_row(), candidates()
+    others = whole_matrix(), binary_rows(), few_sparse_rows(), one_row(), candidates()
     return [*results[:3], texts(), *results[3:], *others]
 
 

@@ -35,3 +35,11 @@ def text_like(rows: int, features: int, entries: int, seed: int = 0) -> tuple[sp
     places = np.repeat(np.arange(rows, dtype=np.int32), entries), columns
     X = sp.csr_array((rng.normal(size=len(columns)) / entries**0.5, places), (rows, features))
     return X, (X @ rng.normal(size=features) + rng.normal(size=rows) / 3 > 0).astype(int)
+
+
+def fingerprints(rows: int, features: int, entries: int) -> tuple[sp.csr_array, Array]:
+    """As `text_like`, with every entry 1, and labels from a plane."""
+    X, rng = text_like(rows, features, entries)[0], np.random.default_rng(1)
+    X.data[:] = 1
+    signal = X @ rng.normal(size=features)
+    return X, (signal + signal.std() * rng.normal(size=rows) / 3 > np.median(signal)).astype(int)

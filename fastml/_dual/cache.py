@@ -11,6 +11,7 @@ from fastml._dual._loops.selection import intercept
 from fastml._dual._loops.variables import Variables
 from fastml._kernels.class_rows import ClassRows
 from fastml._kernels.operator import KernelOperator, Product, RowWriter
+from fastml._kernels.shared import READING_CYCLES
 from fastml._runtime.threads import ThreadPool
 
 _PASSING_SLOTS = 256  # enough for a working set's newcomers
@@ -19,6 +20,7 @@ _MOSTLY = (
 )
 _SHRINK_BELOW, _SHRINK_FULL_BELOW = 0.65, 0.85  # without a cache, and with a full one
 _AMPLE = 0.3  # of the free variables; fewer in the cache cannot make a working set alone
+_STORING_CYCLES = 4  # for a float32 value, in memory that has not been used yet
 _GATHER_CYCLES = 12  # a scattered read from the cache
 # If with this share of the rows cached, nearly all others still violate the margin, then over half
 # of all rows will be needed. One triangle of the matrix has fewer values than those.
@@ -37,6 +39,14 @@ class KernelRows:
     def shrink_below(self) -> float:
         """Shrinking pays when fewer than this share of the rows would stay."""
         return _SHRINK_BELOW
+
+    def repays_a_cache(self, passes: float) -> bool:
+        """Whether values that are needed so many times cost less if they are stored."""
+        operator, width = self.operator, self.operator.dtype.itemsize / 4
+        if self.is_cache or not operator.may_be_cached:
+            return False
+        cycles = operator.cycles * operator.cost_share / width
+        return passes * cycles > cycles + _STORING_CYCLES + passes * READING_CYCLES
 
     def worth_avoiding(self, free: int) -> Array | None:
         """A mask of the places that cost more than others to move, if avoiding them pays."""

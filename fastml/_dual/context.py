@@ -57,6 +57,7 @@ class Context:
     settings: Settings
     budget: Budget
     title: str = ""
+    solvers: int = 1  # that may run side by side, given the threads, and so share the cache
     callbacks: list[Callback] = field(default_factory=list)
     listeners: list[Callable[[Forecast], None]] = field(default_factory=list)
     # What the pairs of classes share, for this operator or its float32 copy.

@@ -4,12 +4,14 @@ Shrinking makes the variables that are in a violating pair a smaller active set,
 outer loop solves. The gradient of the others then catches up in one product.
 """
 
+import math
+
 import numpy as np
 
 from fastml._arrays import Array, dot
 from fastml._dual import sections
 from fastml._dual._loops import rounds as compiled
-from fastml._dual._loops.rounds import ROUND_REDUCTION
+from fastml._dual._loops.rounds import ROUND_REDUCTION, SET_PER_FREE
 from fastml._dual._loops.variables import Variables
 from fastml._dual.active_set import ActiveSet
 from fastml._dual.cache import CachedKernelRows, KernelRows
@@ -28,6 +30,7 @@ from fastml._runtime.outcome import Outcome
 _FIRST_SHRINKING = 0.15  # of the gap; a warm start shrinks away rows that will be needed again
 _NEARLY_THERE = 3  # times the target; so close, leaving early only adds a catching up
 _FAR_FROM_SHRINKING = 1.1  # times its limit; any closer, sections would be made for a round or two
+_FREE_FOR_A_CACHE = 0.2  # of an active set; with fewer, shrinking gains more
 _PATIENCE, _PASSES = 20, 4  # rounds, and passes over the free variables
 _CYCLES_TO_LIST = 10  # a shrunk row; it may cost less to let the kept rows catch up with them
 _ROWS_WORTH_THREADS = 500  # smaller problems spend their time in Python, where threads only queue
@@ -52,15 +55,12 @@ class Decomposition:
         self.operator, self.context, self.set_solver = operator, context, set_solver
         self.has_alternative = has_alternative  # to Newton steps, where SMO is slow
         self.cache_space: Array = np.empty(0, np.uint8)
-        rows, itemsize = problem.rows, operator.dtype.itemsize
-        if operator.worth_caching and len(rows) > ONE_BLOCK:
-            size = min(len(rows) ** 2 * itemsize, context.settings.cache_bytes)
+        rows, is_cached = problem.rows, operator.worth_caching and len(problem.rows) > ONE_BLOCK
+        if is_cached:
+            size = min(len(rows) ** 2 * operator.dtype.itemsize, context.settings.cache_bytes)
             self.cache_space = context.cache_space(size)
-        self._cache_values = np.frombuffer(
-            self.cache_space.data, operator.dtype, len(self.cache_space) // itemsize
-        )
         self.kkt_check = KKTCheck(context, operator, problem, variables.alpha)
-        self.unshrunk = ActiveSet(variables, self._kernel_rows(rows), problem.fixed_mass)
+        self.unshrunk = ActiveSet(variables, self._kernel_rows(rows, is_cached), problem.fixed_mass)
 
     def move_to(self, alpha: Array, updated: Array | slice = slice(None)) -> None:
         """Only the gradient of the `updated` rows follows."""
@@ -86,9 +86,10 @@ class Decomposition:
         """
         rows, kept = outer.kernel_rows.rows, np.flatnonzero(keep)
         alpha, gradient, low, high, epsilon = outer.variables
+        is_cached = self.operator.worth_caching or outer.kernel_rows.is_cache
         inner = ActiveSet(
             Variables(alpha[kept], gradient[kept], low[kept], high[kept], epsilon),
-            self._kernel_rows(rows[kept]),
+            self._kernel_rows(rows[kept], is_cached),
             outer.fixed_mass,
             outer.support_size - int(np.count_nonzero(alpha[kept])),
         )
@@ -119,13 +120,21 @@ class Decomposition:
         self.context.add_product(self.operator, rows[places], rows[moved], -moves, stale)
         gradient[places] = stale
 
-    def _kernel_rows(self, rows: Array) -> KernelRows:
-        if len(self._cache_values) >= len(rows) * set_size(len(rows), 0, self.context.settings):
-            shared = self.context.class_rows(self.operator) if self.context.class_rows else None
-            return CachedKernelRows(
-                self.operator, rows, self.context.pool, self._cache_values, shared
-            )
-        return KernelRows(self.operator, rows, self.context.pool)
+    def start_caching(self, active: ActiveSet) -> None:
+        """If there is room for the active set's whole matrix."""
+        context, size = self.context, active.size**2 * self.operator.dtype.itemsize
+        if len(self.cache_space) < size <= context.settings.cache_bytes // context.solvers:
+            self.cache_space = context.cache_space(size)
+        if size <= len(self.cache_space):
+            active.kernel_rows = self._kernel_rows(active.kernel_rows.rows, is_cached=True)
+
+    def _kernel_rows(self, rows: Array, is_cached: bool) -> KernelRows:
+        operator, context, space = self.operator, self.context, self.cache_space
+        values = np.frombuffer(space.data, operator.dtype, len(space) // operator.dtype.itemsize)
+        if is_cached and len(values) >= len(rows) * set_size(len(rows), 0, context.settings):
+            shared = context.class_rows(operator) if context.class_rows else None
+            return CachedKernelRows(operator, rows, context.pool, values, shared)
+        return KernelRows(operator, rows, context.pool)
 
 
 class _ActiveSetRounds(Rounds):
@@ -159,6 +168,8 @@ class _ActiveSetRounds(Rounds):
         return gain - epsilon * float((np.abs(alpha) - np.abs(start)).sum())
 
     def run_round(self, target: float) -> bool:
+        if self._would_gain_from_a_cache(target):
+            self._method.start_caching(self._active)
         active, settings, rows = self._active, self._context.settings, self._active.kernel_rows
         for callback in self._context.callbacks:
             callback(active, self._context.budget.steps)
@@ -187,6 +198,15 @@ class _ActiveSetRounds(Rounds):
         self._context.budget.kernel_values += len(self._working_set) ** 2 + active.size * len(moved)
         self._extrapolation.after_round(moves, self._size, target)
         return len(moved) > 0
+
+    def _would_gain_from_a_cache(self, target: float) -> bool:
+        """Free variables that take turns need their rows again in each pass over them."""
+        active, settings = self._active, self._context.settings
+        take_turns = SET_PER_FREE * active.free > largest_set(settings)
+        if not take_turns or active.free < _FREE_FOR_A_CACHE * active.size or settings.side_by_side:
+            return False
+        passes = math.log(active.gap / target)  # each cuts the gap to about a third
+        return active.kernel_rows.repays_a_cache(passes) and not active.has_narrow_kernel
 
     def _solve_shrunk(self, target: float) -> bool:
         active, early = self._active, _FIRST_SHRINKING * self._active.gap

@@ -2,7 +2,8 @@
 
 A `Vector` is a fixed number of bytes of float32 or float64. LLVM splits it over as many registers
 as the processor needs, so the same loop serves SSE, AVX2, AVX-512 and NEON. The operators
-`+ - * /` and `abs` work lane by lane, and a plain number stands for itself in every lane.
+`+ - * /` and `abs` work lane by lane, and a plain number stands for itself in every lane. A vector
+of unsigned integers can only be added to another, and `converted`.
 """
 
 import operator
@@ -90,7 +91,11 @@ def _lanewise(emit: Callable[..., ir.Value]) -> Callable[..., ir.Value]:
     return emit
 
 
-_define(operator.add, 2, ir.IRBuilder.fadd)
+def _add(builder: Builder, a: ir.Value, b: ir.Value) -> ir.Value:
+    return builder.add(a, b) if isinstance(a.type.element, ir.IntType) else builder.fadd(a, b)
+
+
+_define(operator.add, 2, _add)
 _define(operator.sub, 2, ir.IRBuilder.fsub)
 _define(operator.mul, 2, ir.IRBuilder.fmul)
 _define(operator.truediv, 2, ir.IRBuilder.fdiv)
@@ -223,16 +228,33 @@ def exp2_minus_one(builder: Builder, x: ir.Value) -> ir.Value:
     return multiply_add(builder, slope, scaled, builder.fsub(power, _constant(x, 1)))
 
 
+def _load(context: Context, builder: Builder, signature: Signature, args: Values) -> ir.Value:
+    vector = context.get_value_type(signature.return_type)
+    address = builder.bitcast(builder.gep(args[0], [args[1]]), vector.as_pointer())
+    return builder.load(address, align=1)
+
+
 @intrinsic(prefer_literal=True)
 def load(_: Typer, pointer: types.Type, offset: types.Type, size: types.Type) -> Intrinsic:
     """The vector of `size` bytes that starts `offset` elements past `pointer`."""
+    return Vector(pointer.dtype, size.literal_value)(pointer, types.intp, size), _load
+
+
+@intrinsic
+def load_like(_: Typer, pointer: types.Type, offset: types.Type, like: types.Type) -> Intrinsic:
+    """As `load`, with as many lanes as the vector `like` has."""
+    vector = Vector(pointer.dtype, like.count * pointer.dtype.bitwidth // 8)
+    return vector(pointer, types.intp, like), _load
+
+
+@intrinsic
+def converted(_: Typer, vector: types.Type, like: types.Type) -> Intrinsic:
+    """Unsigned integers as floats of the type of `like`. Such floats stay as they are."""
 
     def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> ir.Value:
-        vector = context.get_value_type(signature.return_type)
-        address = builder.bitcast(builder.gep(args[0], [args[1]]), vector.as_pointer())
-        return builder.load(address, align=1)
+        return args[0] if vector == like else builder.uitofp(args[0], args[1].type)
 
-    return Vector(pointer.dtype, size.literal_value)(pointer, types.intp, size), emit
+    return like(vector, like), emit
 
 
 @intrinsic

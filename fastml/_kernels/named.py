@@ -53,7 +53,7 @@ _MOST_ROWS = 1 << 20  # of other rows at a time; each has a number, and a sparse
 
 
 class NamedOperator(KernelOperator):
-    splits_by_rows = True
+    may_be_cached = splits_by_rows = True
 
     def __init__(
         self, kernel: Kernel, rows: Points, columns: Points, boxing: Boxing | None = None

@@ -41,6 +41,7 @@ class KernelOperator(ABC):
     column_count: int
     cycles = 1.0  # of the processor, for one value
     worth_caching = False  # whether computing a value costs much more than reading one
+    may_be_cached = False  # whether even a cheaper value may be, once it is needed again and again
     indexes_columns = False  # which makes a small block costly
     mirrors_blocks = False  # whether `fill` computes one triangle, where `rows is columns`
     splits_by_rows = False  # whether a product for some of the rows costs only their share

@@ -20,6 +20,7 @@ from fastml._kernels.functions import RowScales
 Sweep = Callable[["Points", Array, Output], None]
 
 _COMMON_SHARE = 0.07  # of the columns; a feature in more is cheaper dense than as postings
+_BYTE_COST = 0.25  # of a dense value in a table of bytes, beside one in a table of floats
 _WIDE = 32  # features; with fewer, differences cost little more than products
 _USUAL_REACH, _LARGEST_REACH = 4.0, 64.0  # gamma x norm; products then lose two digits at most
 _CENTRED_AT_ONCE = 1 << 14  # values
@@ -208,7 +209,7 @@ class SparsePoints(Points):
                 tile=aligned_empty((height, pitch), dtype),
                 places=np.empty((3, room), np.int64),
                 factors=np.empty((2, room), dtype),
-                bounds=np.zeros((height + 1, 2), np.int64),
+                bounds=np.zeros((height + 1, 3), np.int64),
             )
             sparse.sweep(formula, points.compiled, rows, own, index, scratch, output)
 
@@ -221,19 +222,25 @@ class SparsePoints(Points):
         tops = np.arange(0, len(rows), sparse.TILE_ROWS)
         return int(np.add.reduceat(self._lengths[rows], tops).max())
 
+    @cached_property
+    def _is_binary(self) -> bool:
+        entries = self.compiled.data
+        return bool((thinned(entries) == 1).all() and (entries == 1).all())  # most fail the sample
+
     def _index(self, columns: Array) -> sparse.Index:
         counts = np.zeros(self.shape[1] + 1, np.int64)
         sparse.count_features(self.compiled, columns, counts)
-        small = np.count_nonzero(counts) * len(columns) <= _SMALL_TABLE
-        common = np.flatnonzero(counts >= (1 if small else len(columns) * _COMMON_SHARE))
+        dtype, cost = (np.dtype(np.uint8), _BYTE_COST) if self._is_binary else (self.dtype, 1.0)
+        small = cost * np.count_nonzero(counts) * len(columns) <= _SMALL_TABLE
+        common = np.flatnonzero(counts >= (1 if small else cost * len(columns) * _COMMON_SHARE))
         dense_place = np.full(len(counts), -1, np.int32)
         dense_place[common], counts[common] = np.arange(len(common)), 0
         ends, width = np.cumsum(counts), sparse.PANEL_BYTES // self.dtype.itemsize
         norms = np.zeros(round_up(len(columns), width), self.dtype)
         norms[: len(columns)] = self.compiled.norms[columns]
-        table = aligned_empty((len(norms) // width, len(common), width), self.dtype)
+        table = aligned_empty((len(norms) // width, len(common), width), dtype)
         table.fill(0)
-        postings = np.empty(ends[-1] + 1, np.int32), np.empty(ends[-1], self.dtype)
+        postings = np.empty(ends[-1] + 1, np.int32), np.empty(ends[-1], dtype)
         largest_norm = float(norms.max(initial=0))
         index = sparse.Index(columns, norms, largest_norm, dense_place, table, ends, *postings)
         sparse.fill_index(self.compiled, index)

@@ -5,11 +5,14 @@ import scipy.sparse as sp
 
 from fastml._algebra.hashed_features import HASHED_FROM
 from fastml._arrays import Array, Matrix, as_dense, row_blocks, thinned
+from fastml._kernels._loops.sparse import LARGEST_COUNT
 
 _NARROW = 64  # features
 _DENSE_FROM = 0.25  # share of stored entries, above which a narrow table is faster dense
 _SPARSE_BELOW = 0.12  # share of nonzeros, below which a wide table is faster sparse
 _WORTH_CONVERTING = 1000  # rows
+# The same for zeros and ones, whose overlaps are counted. Narrower rows have compiled rounds.
+_BINARY_SPARSE_BELOW, _BINARY_ROWS, _BINARY_NARROW = 0.4, 5000, 80
 _WORTH_MERGING = 0.03  # share of repeated rows
 
 
@@ -24,12 +27,18 @@ def fastest_form(X: Matrix) -> Matrix:
         return dense_if_narrow(X)
     sample = thinned(X)
     # A full column may carry an offset, which only dense distances cancel cheaply.
-    if (
-        np.count_nonzero(sample) > _SPARSE_BELOW * sample.size
-        or (sample.min(axis=0) > sample.std(axis=0)).any()
-    ):
+    if (sample.min(axis=0) > sample.std(axis=0)).any():
+        return X
+    is_large = len(X) >= _BINARY_ROWS and X.shape[1] > _BINARY_NARROW
+    share = _BINARY_SPARSE_BELOW if is_large and _is_countable(sample) else _SPARSE_BELOW
+    if np.count_nonzero(sample) > share * sample.size:
         return X
     return sp.vstack([sp.csr_array(X[rows]) for rows in row_blocks(*X.shape)], format="csr")
+
+
+def _is_countable(X: Array) -> bool:
+    ones = np.count_nonzero(X == 1, axis=1)
+    return bool(ones.sum() == np.count_nonzero(X) and ones.max() <= LARGEST_COUNT)
 
 
 def used_columns(X: sp.csr_array) -> tuple[Array, sp.csr_array]:

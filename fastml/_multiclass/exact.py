@@ -173,6 +173,7 @@ class ExactSolver:
                 members = [rows[duplicates.bounds[rows] > 0] for rows in self._pairs.members()]
                 _share_class_rows(shared, labels, members)
             at_once = solvers_at_once(operator, int(lengths[pairs[0]]), shared.settings)
+            shared.solvers = max(1, min(at_once, len(pairs)))
         solve = partial(self._solve_pair, fold, duplicates, calibration, shared)
         solve_pairs(solve, pairs, pool, at_once)
 

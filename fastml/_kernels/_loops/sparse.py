@@ -5,6 +5,9 @@ of a table, which rows combine with vector operations. A rare one gets a list of
 
 Both distances are `norm(x) + norm(y) - 2 overlap(x, y)`, where the overlap needs shared features
 only: it is the dot product, or for the Manhattan distance the sum of the shared magnitudes.
+
+If the columns are *binary*, so that all their entries are 1, the index holds bytes. A binary row's
+overlap is then a count, and one vector operation adds up four to eight times as many columns.
 """
 
 from typing import NamedTuple
@@ -12,7 +15,18 @@ from typing import NamedTuple
 from fastml._arrays import Array
 from fastml._jit.decorators import helper, inlined, native
 from fastml._jit.pointers import CACHE_LINE, Pointer, at, lanes, prefetch
-from fastml._jit.simd import Vector, filled, larger, load, multiply_add, smaller, store, with_sign
+from fastml._jit.simd import (
+    Vector,
+    converted,
+    filled,
+    larger,
+    load,
+    load_like,
+    multiply_add,
+    smaller,
+    store,
+    with_sign,
+)
 from fastml._kernels._loops.tiles import STRIP, Output, row_length, write_strip
 from fastml._kernels._loops.transforms import DOT, MANHATTAN_DISTANCE, Formula, to_kernel_values
 
@@ -23,6 +37,7 @@ TILE_ROWS, TILE_ROW_BYTES = 128, 12288 + 256
 # The overlap formula loses digits when gamma x norms exceeds this, and the distance is that many
 # times smaller than the norms. Such pairs are measured entry by entry.
 CANCELLATION_LIMIT = 32.0
+LARGEST_COUNT = 255  # in a byte
 _FEWEST_SHARING = 16  # rows; fewer leave most of a panel unread, and fetch none of it ahead
 _ROWS_AHEAD = 6
 _LISTS_AHEAD = 6  # a short posting list takes less time to use than to fetch
@@ -55,6 +70,7 @@ class Scratch(NamedTuple):
 
     `places` holds common entries' table offsets, and rare entries' next and last postings.
     `factors` holds the values of both kinds, and `bounds` where each row's entries of both begin.
+    A row's third bound is whether its common overlaps can be counted in bytes.
     """
 
     tile: Array
@@ -78,7 +94,7 @@ def count_features(points: Csr, columns: Array, counts: Array) -> None:
 @native
 def fill_index(points: Csr, index: Index) -> None:
     """Fill a zeroed table and the postings. `starts` must hold each list's end on entry."""
-    width, spare = lanes(index.table, PANEL_BYTES), len(index.posting_columns) - 1
+    width, spare = lanes(points.data, PANEL_BYTES), len(index.posting_columns) - 1
     for place in range(len(index.columns) - 1, -1, -1):
         column = index.columns[place]
         lane = at(index.table, place // width * index.table.shape[1] * width + place % width)
@@ -119,6 +135,7 @@ def _split_entries(left: Csr, rows: Pointer, height: int, index: Index, scratch:
     dense_place, starts = at(index.dense_place, 0), at(index.starts, 0)
     common = rare = 0
     for r in range(height):
+        is_binary = True
         # The lists grow without a branch: which way it would go cannot be predicted.
         for entry in range(left.indptr[rows[r]], left.indptr[rows[r] + 1]):
             feature, value = at(left.indices, 0)[entry], at(left.data, 0)[entry]
@@ -129,21 +146,29 @@ def _split_entries(left: Csr, rows: Pointer, height: int, index: Index, scratch:
             factors[room + rare] = value
             common += place >= 0
             rare += first < last
-        bounds[2 * r + 2], bounds[2 * r + 3] = common, rare
+            is_binary &= value == 1
+        bounds[3 * r + 2] = is_binary & (0 < common - bounds[3 * r] <= LARGEST_COUNT)
+        bounds[3 * r + 3], bounds[3 * r + 4] = common, rare
 
 
 @inlined
 def _common_overlaps(manhattan: bool, panel: Pointer, scratch: Scratch, r: int) -> Vector:
     offsets, factors, bounds = at(scratch.places, 0), at(scratch.factors, 0), at(scratch.bounds, 0)
-    sums = filled(panel, 0.0, PANEL_BYTES)
-    if manhattan:
-        for k in range(bounds[2 * r], bounds[2 * r + 2]):
-            own = filled(panel, factors[k], PANEL_BYTES)
-            other = load(panel, offsets[k], PANEL_BYTES) * with_sign(1.0, own)
+    sums, first, stop = filled(factors, 0.0, PANEL_BYTES), bounds[3 * r], bounds[3 * r + 3]
+    if lanes(panel, CACHE_LINE) == CACHE_LINE and bounds[3 * r + 2]:  # a table of bytes
+        counts = load_like(panel, offsets[first], sums)
+        for k in range(first + 1, stop):
+            counts = counts + load_like(panel, offsets[k], sums)
+        sums = converted(counts, sums)
+    elif manhattan:
+        for k in range(first, stop):
+            own = filled(factors, factors[k], PANEL_BYTES)
+            other = converted(load_like(panel, offsets[k], sums), sums) * with_sign(1.0, own)
             sums = sums + smaller(larger(other, 0.0), abs(own))
     else:
-        for k in range(bounds[2 * r], bounds[2 * r + 2]):
-            sums = multiply_add(load(panel, offsets[k], PANEL_BYTES), factors[k], sums)
+        for k in range(first, stop):
+            other = converted(load_like(panel, offsets[k], sums), sums)
+            sums = multiply_add(other, factors[k], sums)
     return sums
 
 
@@ -155,7 +180,7 @@ def _add_rare_overlaps(
     room, bounds = scratch.places.shape[1], at(scratch.bounds, 0)
     cursors, ends = at(scratch.places, room), at(scratch.places, 2 * room)
     columns, entries = at(index.posting_columns, 0), at(index.posting_values, 0)
-    for k in range(bounds[2 * r + 1], bounds[2 * r + 3]):
+    for k in range(bounds[3 * r + 1], bounds[3 * r + 4]):
         if k + _LISTS_AHEAD < last:
             ahead = cursors[k + _LISTS_AHEAD]
             for offset in (0, 16):
