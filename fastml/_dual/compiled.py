@@ -14,20 +14,24 @@ def workspace_for(
     operator: KernelOperator, size: int, policy: rounds.Policy, *, caches_rows: bool,
     roundings: float = 1.0,
 ) -> rounds.Workspace:  # fmt: skip
-    """For up to `size` variables of an operator that has `cheap_points`."""
-    points, dtype = operator.cheap_points(), operator.dtype
+    """For up to `size` variables of an operator that has `bounded_points`."""
+    points, dtype = operator.bounded_points(), operator.dtype
     assert points
-    (formula, X), width = points, VECTOR_BYTES // dtype.itemsize
+    X, width = points.compiled, VECTOR_BYTES // dtype.itemsize
     largest = round_up(min(size, policy.largest_set), width)
     cached = round_up(size, width) if caches_rows else 0
     return rounds.Workspace(
-        formula,
+        points.formula,
         policy,
         X,
+        points.by_products,
+        points.squares if points.by_products else np.empty(0, dtype),
         roundings,
         caches_rows,
         panels=aligned_empty((cached // width, X.shape[1], width), dtype),
+        panel_norms=np.zeros(cached, dtype),
         set_panels=aligned_empty((largest // width, X.shape[1], width), dtype),
+        set_norms=np.zeros(largest, dtype),
         block=aligned_empty((largest * largest // width, width), dtype),
         cache=aligned_empty((cached, cached), dtype),
         lists=np.empty((rounds.LISTS, size), np.int64),

@@ -36,7 +36,7 @@ def solve_in_one_block(
         exact.add_product(rows, rows[moved], -moves, gradient, pool)
     else:
         matrices.add_rows(block, moved, -moves, 0, gradient)
-        largest = 1.0 if exact.cheap_points() else abs(block[moved]).max(initial=0)
+        largest = 1.0 if exact.bounded_points() else abs(block[moved]).max(initial=0)
         error = smo.ROUNDING_64 * largest * abs(moves).sum()
     top, bottom, _, _ = selection.measure_violations(variables, np.empty(size), np.empty(size))
     gap = top - bottom + error

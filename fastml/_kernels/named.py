@@ -13,7 +13,6 @@ from fastml._arrays import Array, Matrix, UserInput, as_dense, mixed_order, roun
 from fastml._kernels._loops import linear
 from fastml._kernels._loops.sparse import TILE_ROWS
 from fastml._kernels._loops.tiles import Output
-from fastml._kernels._loops.transforms import Formula
 from fastml._kernels.boxes import BoxedRows, Boxing
 from fastml._kernels.functions import Kernel
 from fastml._kernels.gram import fill_symmetric, is_worth_mirroring, kernel_matrix
@@ -36,7 +35,6 @@ from fastml._runtime.threads import ThreadPool
 
 _BAND_VALUES = 1 << 16  # transposed while they are still in the second cache
 _PACKED_BYTES = 4 << 20  # of columns at one time, which bounds memory and the length of a task
-_CHEAP_FEATURES = 80  # beyond, Python's share is small and float32 gains more
 # Norms, gamma and kernel values inside these limits leave float32 room for their products.
 _FLOAT32_RANGE = 1e-12, 1e12
 _CYCLES_PER_CACHED_BYTE = 1.5  # to store a value, and read it when its turn comes
@@ -296,11 +294,9 @@ class NamedOperator(KernelOperator):
         sharing._float32_copy = SharedRows(rough)
         return sharing
 
-    def cheap_points(self) -> tuple[Formula, Array] | None:
-        points, bounded = self._rows, self._kernel.function.is_bounded
-        if isinstance(points, DensePoints) and bounded and points.shape[1] <= _CHEAP_FEATURES:
-            return points.formula, points.compiled
-        return None
+    def bounded_points(self) -> DensePoints | None:
+        points = self._rows
+        return points if isinstance(points, DensePoints) and self._kernel.function.is_bounded else None
 
     def first_equal_rows(self, targets: Array) -> Array | None:
         points, fingerprints = self._rows, targets * np.pi

@@ -17,7 +17,7 @@ from fastml._arrays import (
     row_blocks,
 )
 from fastml._jit.simd import VECTOR_BYTES
-from fastml._kernels._loops.transforms import Formula
+from fastml._kernels.points import DensePoints
 from fastml._kernels.interpolation import Interpolation
 from fastml._runtime.threads import ThreadPool
 
@@ -169,8 +169,8 @@ class KernelOperator(ABC):
         """One that computes no value twice, if that pays and needs no more than these bytes."""
         return self
 
-    def cheap_points(self) -> tuple[Formula, Array] | None:
-        """The formula and dense rows, if values are at most 1 and cost less than Python's calls."""
+    def bounded_points(self) -> DensePoints | None:
+        """The rows, for compiled code to use, if they are dense and no value is over 1."""
         return None
 
     def feature_rows(self, rows: Array) -> Matrix:

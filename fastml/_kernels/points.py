@@ -120,7 +120,7 @@ class DensePoints(Points):
     def sweep_over(self, columns: Array) -> Sweep:
         formula, by_products = self.formula, self.by_products
         norms = (
-            padded(self._squares[columns], self.dtype)
+            padded(self.squares[columns], self.dtype)
             if by_products
             else _UNUSED[self.dtype].weights
         )
@@ -128,13 +128,13 @@ class DensePoints(Points):
 
         def sweep(points: Points, rows: Array, output: Output) -> None:
             assert isinstance(points, DensePoints)
-            own_norms = points._squares if by_products else norms
+            own_norms = points.squares if by_products else norms
             dense.sweep(formula, points.compiled, own_norms, rows, panels, output)
 
         return sweep
 
     @cached_property
-    def _squares(self) -> Array:
+    def squares(self) -> Array:
         dense.squared_norms(self.compiled, squares := np.empty(self.shape[0], self.dtype))
         return squares
 
@@ -149,7 +149,7 @@ class DensePoints(Points):
         ):
             return False
         with np.errstate(over="ignore", invalid="ignore"):
-            reach = formula.gamma * self._squares
+            reach = formula.gamma * self.squares
             return bool(reach.mean() <= _USUAL_REACH and reach.max() <= _LARGEST_REACH)
 
     def in_float32(self) -> Points:
@@ -166,7 +166,7 @@ class DensePoints(Points):
     @cached_property
     def norms(self) -> Array:
         if self.formula.measure != MANHATTAN_DISTANCE:
-            return self._squares.astype(np.float64, copy=False)
+            return self.squares.astype(np.float64, copy=False)
         blocks = (np.abs(self.compiled[rows]) for rows in row_blocks(*self.shape))
         return np.concatenate([np.einsum("ij->i", block) for block in blocks], dtype=np.float64)
 

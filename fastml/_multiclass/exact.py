@@ -21,14 +21,13 @@ from fastml._kernels.operator import KernelOperator
 from fastml._kernels.training_set import TrainingSet
 from fastml._multiclass.calibration import FOLD_TOL, Calibration
 from fastml._multiclass.pairs import ClassPairs, solve_pairs
-from fastml._multiclass.small_problems import WHOLE_ROWS, SmallProblems, are_small
+from fastml._multiclass.small_problems import FEWEST_TOGETHER, WHOLE_ROWS, SmallProblems, are_small
 from fastml._multiclass.solutions import Solutions
 from fastml._runtime.clock import now
 from fastml._runtime.memory import affordable
 from fastml._runtime.outcome import Outcome
 from fastml._runtime.threads import ThreadPool
 
-_FEWEST_TOGETHER = 6  # small problems; fewer do not repay the compilation
 _WORTH_ANOTHER_FIT = 1.5  # times the rows of a fit that had time for only some
 _CLASS_ROWS_PART = 4  # a quarter of the cache
 _LEAST_TIME = 0.25  # seconds for such a fit; cut short, it would be useless
@@ -90,11 +89,12 @@ class ExactSolver:
     ) -> list[list[Solutions]]:
         """By fold, then by C. All are views of `table`."""
         pairs, problems = self._pairs, self.table.gaps.size
-        small = self._costs.max() < np.inf and are_small(self._operator, pairs, self._settings)
+        is_soft = self._costs.max() < np.inf
+        small = is_soft and are_small(self._operator, pairs, len(self._Cs), self._settings)
         left = np.ones((len(self._costs), len(pairs)), bool)
         if small and self._machine.starts_from_zero:
             is_plain = problems == len(pairs) and self._start is None
-            if problems >= _FEWEST_TOGETHER:
+            if problems >= FEWEST_TOGETHER:
                 left = self._solve_small_problems(pool)
             elif is_plain and pairs.lengths.max() <= WHOLE_ROWS:
                 left = self._solve_in_blocks(pool)

@@ -3,6 +3,7 @@
 `bench/fast_paths.py` shows its gain. What it cannot finish goes to the general solver.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache, lru_cache
 from threading import get_ident
@@ -10,13 +11,15 @@ from threading import get_ident
 import numpy as np
 
 from fastml._arrays import Array, aligned_empty, round_up, row_blocks
-from fastml._dual._loops import rounds
+from fastml._dual._loops import rounds, selection
 from fastml._dual._loops.rounds import SMO_STEPS
 from fastml._dual._loops.smo import ROUNDING_32
+from fastml._dual._loops.variables import Variables
 from fastml._dual.compiled import workspace_for
 from fastml._dual.problem import Problem, Settings
 from fastml._dual.working_set import smo_space
 from fastml._jit.simd import VECTOR_BYTES
+from fastml._kernels.error_bound import ErrorBound
 from fastml._kernels.operator import KernelOperator
 from fastml._multiclass._loops import small_problems as loops
 from fastml._multiclass.pairs import ClassPairs
@@ -26,22 +29,42 @@ from fastml._runtime.threads import ThreadPool
 
 _MOST_SHARED_ROWS = 2048  # of one matrix for all pairs; beyond, each pair computes its own
 WHOLE_ROWS = 700  # of one problem; up to here its whole block costs less than rounds
-_MOST_ROWS = 1800  # for compiled rounds, and for texts; beyond, float32 and shrinking gain more
-# Sets are small, as each one's block is made anew. More rounds than these mean slow progress.
-_POLICY = rounds.Policy(smallest_set=96, largest_set=512, rounds=200, shrink_below=0.0)
+FEWEST_TOGETHER = 6  # problems; fewer do not repay the compilation
+# *Many* pairs would each wait on Python in the general solver, so their limits are the higher ones.
+_MOST_ROWS, _MOST_ROWS_OF_MANY = 1800, 3600  # beyond, shrinking gains more
+_MOST_PACKED, _MOST_PACKED_OF_MANY = 150_000, 1_600_000  # rows x features, for rounds
+_WHOLE_DENSE_ROWS, _WHOLE_CYCLES = 1300, 5e7  # for the whole blocks of many pairs
+# More rounds than these mean slow progress.
+_POLICY = rounds.Policy(smallest_set=64, largest_set=1024, rounds=200, shrink_below=0.0)
 _FLOAT32_TOL = 1e-4  # under it, rounding would mostly leave no room
 
 
-def are_small(operator: KernelOperator, pairs: ClassPairs, settings: Settings) -> bool:
-    longest = int(pairs.lengths.max())
+def are_small(operator: KernelOperator, pairs: ClassPairs, scales: int, settings: Settings) -> bool:
+    """For so many values of C."""
+    longest, are_many = int(pairs.lengths.max()), len(pairs) >= FEWEST_TOGETHER
+    if 0 <= settings.max_iter < SMO_STEPS * longest:
+        return False
+    if longest <= WHOLE_ROWS:
+        return True
+    most_rows = _MOST_ROWS_OF_MANY if are_many and scales == 1 else _MOST_ROWS
+    if longest > most_rows or _bytes_for_a_thread(longest) > settings.cache_bytes:
+        return False
     # Most texts are support vectors, so their whole block is needed in any case.
-    is_text = operator.indexes_columns and operator.worth_caching
-    small = longest <= WHOLE_ROWS or (
-        longest <= _MOST_ROWS
-        and _bytes_for_a_thread(longest) <= settings.cache_bytes
-        and (is_text or operator.cheap_points() is not None)
-    )
-    return small and not 0 <= settings.max_iter < SMO_STEPS * longest
+    is_text = operator.indexes_columns and operator.worth_caching and longest <= _MOST_ROWS
+    return is_text or _suit_rounds(operator, pairs) or (are_many and _is_cheap(operator, longest))
+
+
+def _suit_rounds(operator: KernelOperator, pairs: ClassPairs) -> bool:
+    points, longest = operator.bounded_points(), int(pairs.lengths.max())
+    most = _MOST_PACKED_OF_MANY if len(pairs) >= FEWEST_TOGETHER else _MOST_PACKED
+    return points is not None and longest > WHOLE_ROWS and longest * points.shape[1] <= most
+
+
+def _is_cheap(operator: KernelOperator, rows: int) -> bool:
+    """A whole block. A callable's cost is unknown, and a linear kernel may need another method."""
+    is_short = operator.indexes_columns or rows <= _WHOLE_DENSE_ROWS
+    is_plain = operator.thread_safe and operator.features == math.inf
+    return is_short and is_plain and rows**2 * operator.cycles <= _WHOLE_CYCLES
 
 
 def _bytes_for_a_thread(longest: int) -> int:
@@ -64,7 +87,7 @@ class SmallProblems:
             float(problem.epsilon), np.ascontiguousarray(scales),
         )  # fmt: skip
         self._longest, rows = int(pairs.lengths.max()), len(pairs.order)
-        self._in_rounds = self._longest > WHOLE_ROWS and operator.cheap_points() is not None
+        self._in_rounds = _suit_rounds(operator, pairs)
         shareable = len(pairs) == 1 or (rows <= _MOST_SHARED_ROWS and 8 * rows**2 <= cache_bytes)
         self._shares_matrix = shareable and not self._in_rounds
 
@@ -105,6 +128,9 @@ class SmallProblems:
                         self._problems, results, pair, pair + step, tol, steps_per_row, False,
                         space_for(dtype, get_ident()),
                     )  # fmt: skip
+                    if self._in_rounds and per_pair == 1 and dtype is np.float32:
+                        if tol < table.gaps[0, 0, pair] < np.inf:
+                            self._check_in_float64(table, pair, space_for(dtype, get_ident()))
                     if not rough or (table.gaps[:, :, pair] <= tol).all():
                         break
 
@@ -115,6 +141,23 @@ class SmallProblems:
             pool.over_rows(work, len(pairs), 8 * per_pair * self._longest**2, fewest=1)
         else:
             work(slice(0, len(pairs)))
+
+    def _check_in_float64(self, table: Solutions, pair: int, space: loops.Space) -> None:
+        """Narrow the gap of the problem last solved in `space` by recomputing its doubtful rows."""
+        rows, rough = self._pairs.rows_of(pair), self._operator.in_float32()
+        assert rough
+        alpha, gradient, low, high, linear, gains, losses = space.vectors[:, : len(rows)]
+        variables = Variables(alpha, gradient, low, high, self._problems.epsilon)
+        bounds = ErrorBound(rough.value_errors(rows), 0.0, np.abs(alpha).sum()).worst_case()
+        doubtful = np.flatnonzero((gains + bounds > gains.max()) | (losses - bounds < losses.min()))
+        support, fresh = np.flatnonzero(alpha), linear[doubtful]
+        self._operator.add_product(
+            rows[doubtful], rows[support], -alpha[support], fresh, ThreadPool(1)
+        )
+        gradient[doubtful], bounds[doubtful] = fresh, 0.0
+        selection.measure_violations(variables, gains, losses)
+        table.gaps[0, 0, pair] = (gains + bounds).max() - (losses - bounds).min()
+        table.intercepts[0, 0, pair] = selection.intercept(variables)
 
     def _space(self, dtype: type, thread: int) -> loops.Space:
         pitch = round_up(self._longest, VECTOR_BYTES // 4)

@@ -109,7 +109,7 @@ class GridFits:
         operator, pool = self.training_at(grid.gammas[0][0]).operator, self._pool
         pairs, self._last_start = self._folds[0].pairs, pool.last_start
         by_pairs = len(pairs) >= _PAIRS_PER_THREAD * pool.size and are_small(
-            operator, pairs, self._settings
+            operator, pairs, len(self._Cs), self._settings
         )
         at_once = pool.size if operator.thread_safe and not by_pairs else 1
         self._settings = replace(self._settings, cache_bytes=self._settings.cache_bytes // at_once)
@@ -132,7 +132,7 @@ class GridFits:
             alike = gammas[last[0]] == gammas[number] and self._folds[last[0]].pairs is pairs
             size = 8 * len(self._Cs) * pairs.slots * len(pairs.labels) * (len(last) + 1)
             fits = 2 * size < self._settings.cache_bytes
-            if alike and fits and are_small(operator, pairs, self._settings):
+            if alike and fits and are_small(operator, pairs, len(self._Cs), self._settings):
                 last.append(number)
             else:
                 groups.append([number])

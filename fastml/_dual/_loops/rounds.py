@@ -46,14 +46,25 @@ class Workspace(NamedTuple):
     formula: Formula
     policy: Policy
     points: Array
+    by_products: bool  # as in `Panels`; only then are the three kinds of norms used
+    norms: Array
     roundings: float  # a kernel value's largest error, in units of `smo`'s ROUNDING_32 or _64
     caches_rows: bool
     panels: Array
+    panel_norms: Array
     set_panels: Array
+    set_norms: Array
     block: Array
     cache: Array
     lists: Array
     previous_size: Array
+
+
+@helper
+def _pack(workspace: Workspace, rows: Array, panels: Array, norms: Array) -> None:
+    pack(workspace.points, rows, panels[: -(-len(rows) // panels.shape[2])])
+    for k in range(len(rows) * workspace.by_products):
+        norms[k] = workspace.norms[rows[k]]
 
 
 @native
@@ -63,27 +74,16 @@ def begin(workspace: Workspace, rows: Array) -> None:
         workspace.lists[_ROW, v], workspace.lists[_IS_CACHED, v] = rows[v], 0
     workspace.previous_size[0] = 0
     if workspace.caches_rows:
-        pack(workspace.points, rows, workspace.panels[: -(-len(rows) // workspace.panels.shape[2])])
+        _pack(workspace, rows, workspace.panels, workspace.panel_norms)
 
 
 @helper
-def _sweep(workspace: Workspace, rows: Array, panels: Array, columns: int, output: Output) -> None:
-    unused = workspace.block[0]
-    sweep(
-        workspace.formula,
-        workspace.points,
-        unused,
-        rows,
-        Panels(panels, columns, False, unused),
-        output,
-    )
-
-
-@helper
-def _pack_wanted(workspace: Workspace, count: int) -> int:
-    panels = -(-count // workspace.set_panels.shape[2])
-    pack(workspace.points, workspace.lists[_WANTED][:count], workspace.set_panels[:panels])
-    return panels
+def _sweep_wanted(workspace: Workspace, rows: Array, count: int, output: Output) -> None:
+    """The columns are the first `count` wanted points."""
+    panels, norms = workspace.set_panels, workspace.set_norms
+    _pack(workspace, workspace.lists[_WANTED][:count], panels, norms)
+    columns = Panels(panels, count, workspace.by_products, norms)
+    sweep(workspace.formula, workspace.points, workspace.norms, rows, columns, output)
 
 
 @helper
@@ -98,28 +98,41 @@ def update_gradient(workspace: Workspace, moved: Array, moves: Pointer, gradient
     use = STORE if workspace.caches_rows else MULTIPLY
     output = Output(use, workspace.cache, lists[_PLACES], weights, gradient, gradient, gradient)
     if workspace.caches_rows:
-        _sweep(workspace, lists[_WANTED][:count], workspace.panels, len(gradient), output)
+        rows = lists[_WANTED][:count]
+        columns = Panels(
+            workspace.panels, len(gradient), workspace.by_products, workspace.panel_norms
+        )
+        sweep(workspace.formula, workspace.points, workspace.norms, rows, columns, output)
         add_lines(at(workspace.cache, 0), workspace.cache.shape[1], moved, moves, -1.0, gradient)
     else:
-        for place in range(_pack_wanted(workspace, count) * len(weights)):
+        for place in range(-(-count // len(weights)) * len(weights)):
             at(weights, 0)[place] = -moves[place] if place < count else 0.0
-        _sweep(workspace, lists[_ROW][: len(gradient)], workspace.set_panels, count, output)
+        _sweep_wanted(workspace, lists[_ROW][: len(gradient)], count, output)
 
 
 @helper
 def _make_block(workspace: Workspace, working_set: Array, unused: Array) -> None:
-    lists, count = workspace.lists, len(working_set)
+    """The set is reordered: its uncached variables come first, and only their corner is computed."""
+    lists, block, count, new = workspace.lists, workspace.block, len(working_set), 0
+    workspace.previous_size[0], vectors = count, -(-count // block.shape[1])
     for k in range(count):
-        lists[_PREVIOUS_SET, k], lists[_WANTED, k] = working_set[k], lists[_ROW, working_set[k]]
-    workspace.previous_size[0], panels = count, _pack_wanted(workspace, count)
-    for k in range(count):
-        lists[_PLACES, k] = k * panels
-        for lane in range(workspace.block.shape[1]):
-            workspace.block[(k + 1) * panels - 1, lane] = 0
-    output = Output(
-        STORE, workspace.block, lists[_PLACES], workspace.block[0], unused, unused, unused
-    )
-    _sweep(workspace, lists[_WANTED][:count], workspace.set_panels, count, output)
+        v = lists[_PREVIOUS_SET, k] = working_set[k]
+        lists[_PLACES, k] = k * vectors
+        for lane in range(block.shape[1]):
+            block[(k + 1) * vectors - 1, lane] = 0
+        if not lists[_IS_CACHED, v]:
+            working_set[k], working_set[new] = working_set[new], v
+            lists[_WANTED, new], new = lists[_ROW, v], new + 1
+    output = Output(STORE, block, lists[_PLACES], block[0], unused, unused, unused)
+    _sweep_wanted(workspace, lists[_WANTED][:new], new, output)
+    values, pitch, columns = at(block, 0), vectors * block.shape[1], at(working_set, 0)
+    for k in range(new, count):
+        row, out = at(workspace.cache, columns[k] * workspace.cache.shape[1]), at(values, k * pitch)
+        for j in range(0, count - 1, 2):
+            out[j], out[j + 1] = row[columns[j]], row[columns[j + 1]]
+        out[count - 1] = row[columns[count - 1]]
+        for j in range(new):
+            values[j * pitch + k] = out[j]
 
 
 @native
