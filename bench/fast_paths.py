@@ -11,12 +11,13 @@ from sklearn.datasets import make_classification
 
 from bench.measure import save, seconds
 from bench.synthetic import fingerprints, text_like
-from fastml import SVC, SVCCV, LinearSVC
+from fastml import SVC, SVCCV, LinearSVC, NuSVC
 from fastml._kernels.functions import Kernel
 from fastml._kernels.named import NamedOperator
 from fastml._runtime.threads import ThreadPool
 
-_SMALL, _GENERAL = "fastml._multiclass.small_problems", "fastml._dual.decomposition"
+_SMALL, _GENERAL = "fastml._multiclass.small_limits", "fastml._dual.decomposition"
+_ANY_SMALL = [f"{_SMALL}.WHOLE_ROWS", f"{_SMALL}._MOST_ROWS_OF_MANY"]
 _OPERATOR = "fastml._kernels.named.NamedOperator"
 _LOSS = "fastml._linear.losses.MarginLoss"
 _LONGEST_STRETCH = "fastml._dual.extrapolation._LONGEST"
@@ -26,8 +27,10 @@ _IN_A_SEARCH = "Compiled rounds in a search", _SEARCH, [f"{_GENERAL}._MOST_COMPI
 PATHS = [
     ("One block", SVC(C=10), ["fastml._multiclass.exact.WHOLE_ROWS"], 150, 8, 3),
     ("One block", SVC(C=10), ["fastml._multiclass.exact.WHOLE_ROWS"], 600, 16, 2),
-    ("Whole blocks", SVC(C=10), [f"{_SMALL}.WHOLE_ROWS", f"{_SMALL}._MOST_ROWS"], 3000, 16, 30),
-    ("Compiled rounds", SVC(C=10), [f"{_SMALL}._MOST_ROWS"], 10_000, 16, 16),
+    ("Whole blocks", SVC(C=10), _ANY_SMALL, 3000, 16, 30),
+    ("Whole blocks", NuSVC(nu=0.3), _ANY_SMALL, 3000, 16, 30),
+    ("Compiled rounds", SVC(C=10), _ANY_SMALL, 10_000, 16, 16),
+    ("Compiled rounds", SVC(C=10), _ANY_SMALL, 6000, 100, 12),
     (*_IN_A_SEARCH, 8000, 4, 2),
     (*_IN_A_SEARCH, 5000, 16, 2),
     ("Sections", SVC(C=100), ["fastml._dual.sections._MOST_SECTIONS"], 100_000, 8, 2),
@@ -90,7 +93,7 @@ def candidates() -> dict[str, object]:
 def texts() -> dict[str, object]:
     fit = partial(SVC(C=10, gamma=1.0).fit, text_like(6000, 100_000, 150)[0], np.arange(6000) % 10)
     job = "`SVC`, 6,000 rows of 150 entries, 10 classes"
-    return {"path": "Whole blocks", "job": job, **_with_and_without(fit, [f"{_SMALL}._MOST_ROWS"])}
+    return {"path": "Whole blocks", "job": job, **_with_and_without(fit, _ANY_SMALL)}
 
 
 def whole_matrix() -> dict[str, object]:

@@ -79,6 +79,7 @@ def _kernel_jobs() -> Iterator[_Job]:
             yield _job(SVC(gamma=30, tol=tol), form, 10_000, 3, classes)
         yield _job(SVC(C=1e7, max_iter=200_000), form, 300, 2)  # slow enough for Newton's method
         yield _job(fastml.NuSVR(), form, 600, 8)
+        yield _job(fastml.NuSVC(), form, 300, 8)
         for features, classes in product((8, 120), (2, 4)):
             yield _job(SVC(kernel="linear", C=10), form, 600, features, classes)
     yield _job(SVC(), lambda X: sp.csr_array(X > 1, dtype=float), 2400, 120)  # an index of bytes

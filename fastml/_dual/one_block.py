@@ -7,7 +7,6 @@ import numpy as np
 
 from fastml._algebra._loops import matrices
 from fastml._dual._loops import selection, smo
-from fastml._dual._loops.rounds import SMO_STEPS
 from fastml._dual._loops.variables import Variables
 from fastml._dual.problem import Problem, Solution
 from fastml._dual.solver import FLOAT32_AIM, float32_operator
@@ -20,7 +19,7 @@ _AIM = 0.999  # of tol, which leaves room for the error bound
 
 
 def solve_in_one_block(
-    problem: Problem, exact: KernelOperator, tol: float, pool: ThreadPool
+    problem: Problem, exact: KernelOperator, tol: float, max_steps: int, pool: ThreadPool
 ) -> Solution:
     """From zero. Unless the gap is within `tol`, the problem needs the general solver."""
     rows, size, rough = problem.rows, len(problem.rows), float32_operator(exact, problem)
@@ -29,7 +28,7 @@ def solve_in_one_block(
     variables = Variables(alpha, gradient, problem.low, problem.high, problem.epsilon)
     space = smo_space(block.shape[1], block.dtype)
     steps, count, _ = smo.optimise(
-        block, variables, False, np.arange(size), 0.0, aim, SMO_STEPS * size, space, None
+        block, variables, False, np.arange(size), 0.0, aim, max_steps, space, None
     )
     moved, moves, error = space.moved[:count], space.moves[0, :count], 0.0
     if rough:

@@ -296,7 +296,9 @@ class NamedOperator(KernelOperator):
 
     def bounded_points(self) -> DensePoints | None:
         points = self._rows
-        return points if isinstance(points, DensePoints) and self._kernel.function.is_bounded else None
+        return (
+            points if isinstance(points, DensePoints) and self._kernel.function.is_bounded else None
+        )
 
     def first_equal_rows(self, targets: Array) -> Array | None:
         points, fingerprints = self._rows, targets * np.pi

@@ -17,8 +17,8 @@ from fastml._arrays import (
     row_blocks,
 )
 from fastml._jit.simd import VECTOR_BYTES
-from fastml._kernels.points import DensePoints
 from fastml._kernels.interpolation import Interpolation
+from fastml._kernels.points import DensePoints
 from fastml._runtime.threads import ThreadPool
 
 # write(rows, out, places, first, pool) puts K[rows, columns] into out[places], from column `first`.

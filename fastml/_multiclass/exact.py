@@ -11,7 +11,7 @@ from fastml._dual.context import Budget, Context
 from fastml._dual.decomposition import solvers_at_once
 from fastml._dual.duplicates import Duplicates
 from fastml._dual.forecast import TooManyRowsError
-from fastml._dual.machines import Classification, Machine, Rows
+from fastml._dual.machines import Classification, Machine, NuClassification, Rows
 from fastml._dual.one_block import solve_in_one_block
 from fastml._dual.problem import Settings
 from fastml._dual.progress import LongFitWarner, Progress
@@ -21,7 +21,8 @@ from fastml._kernels.operator import KernelOperator
 from fastml._kernels.training_set import TrainingSet
 from fastml._multiclass.calibration import FOLD_TOL, Calibration
 from fastml._multiclass.pairs import ClassPairs, solve_pairs
-from fastml._multiclass.small_problems import FEWEST_TOGETHER, WHOLE_ROWS, SmallProblems, are_small
+from fastml._multiclass.small_limits import MANY, WHOLE_ROWS, by_length, small_pairs, steps_per_row
+from fastml._multiclass.small_problems import SmallProblems
 from fastml._multiclass.solutions import Solutions
 from fastml._runtime.clock import now
 from fastml._runtime.memory import affordable
@@ -88,36 +89,50 @@ class ExactSolver:
         self, pool: ThreadPool, calibration: Calibration | None = None
     ) -> list[list[Solutions]]:
         """By fold, then by C. All are views of `table`."""
-        pairs, problems = self._pairs, self.table.gaps.size
-        is_soft = self._costs.max() < np.inf
-        small = is_soft and are_small(self._operator, pairs, len(self._Cs), self._settings)
-        left = np.ones((len(self._costs), len(pairs)), bool)
-        if small and self._machine.starts_from_zero:
-            is_plain = problems == len(pairs) and self._start is None
-            if problems >= FEWEST_TOGETHER:
-                left = self._solve_small_problems(pool)
-            elif is_plain and pairs.lengths.max() <= WHOLE_ROWS:
-                left = self._solve_in_blocks(pool)
+        pairs, left = self._pairs, np.ones((len(self._costs), len(self._pairs)), bool)
+        from_zero, per_pair = self._machine.starts_from_zero, len(self._costs) * len(self._Cs)
+        small = small_pairs(
+            self._operator, pairs, len(self._Cs), self._settings, in_rounds_too=from_zero
+        )
+        small &= self._costs.max() < np.inf
+        count, is_plain = np.count_nonzero(small), per_pair == 1 and self._start is None
+        are_short = count and pairs.lengths.max() <= WHOLE_ROWS
+        if isinstance(self._machine, NuClassification):
+            if is_plain and (are_short or count >= MANY):
+                left = self._solve_small_nu_problems(small, self._machine.nu, pool)
+        elif from_zero and count * per_pair >= MANY:
+            left = self._solve_small_problems(small, pool)
+        elif from_zero and is_plain and are_short:
+            left = self._solve_in_blocks(pool)
         for fold, own in enumerate(left):
-            self._solve_one_by_one(fold, own.nonzero()[0], pool, None if small else calibration)
-        if small and calibration:
-            self._solve_one_by_one(
-                0, self._calibrate_small_problems(calibration, pool), pool, calibration
-            )
+            self._solve_one_by_one(fold, own.nonzero()[0], pool, calibration, ~small)
+        if count and calibration:
+            missed = self._calibrate_small_problems(small, calibration, pool)
+            self._solve_one_by_one(0, missed, pool, calibration, small)
         self.table.intercepts += self._offset
         return self._paths
 
-    def _small_problems(self, machine: Machine, costs: Array, scales: Array) -> SmallProblems:
+    def _small_problems(
+        self, small: Array, machine: Machine, costs: Array, scales: Array
+    ) -> list[SmallProblems]:
         problem = machine.problem(Rows(np.arange(len(self._targets)), self._targets, costs))
-        return SmallProblems(
-            self._operator, self._pairs, problem, scales, self._settings.cache_bytes
-        )
+        return [
+            SmallProblems(self._operator, self._pairs, chosen, problem, scales, self._settings)
+            for chosen in by_length(self._pairs, small)
+        ]
 
-    def _solve_small_problems(self, pool: ThreadPool) -> Array:
+    def _solve_small_problems(self, small: Array, pool: ThreadPool) -> Array:
         scales = np.tile(self._Cs, (len(self._pairs), 1))
-        self._small_problems(self._machine, self._costs, scales).solve(
-            self.table, self._start, self._settings.tol, pool
-        )
+        if self._start is not None:
+            self.table.coefficients[:, 0] = self._start
+        for problems in self._small_problems(small, self._machine, self._costs, scales):
+            problems.solve(self.table, self._start is not None, self._settings.tol, pool)
+        return self._unfinished(pool)
+
+    def _solve_small_nu_problems(self, small: Array, nu: float, pool: ThreadPool) -> Array:
+        scales = np.tile(self._Cs, (len(self._pairs), 1))
+        for problems in self._small_problems(small, Classification(), self._costs, scales):
+            problems.solve_for_nu(nu, self.table, self._scales, pool)
         return self._unfinished(pool)
 
     def _solve_in_blocks(self, pool: ThreadPool) -> Array:
@@ -127,7 +142,8 @@ class ExactSolver:
             targets = self._targets[rows := pairs.rows_of(pair)]
             targets[count:] *= -1.0
             problem = self._machine.problem(Rows(rows, targets, bounds[rows]))
-            solution = solve_in_one_block(problem, self._operator, self._settings.tol, pool)
+            steps = len(rows) * steps_per_row(len(rows), self._settings)
+            solution = solve_in_one_block(problem, self._operator, self._settings.tol, steps, pool)
             if solution.gap < np.inf:
                 solutions.coefficients[slot][rows[:count]] = solution.alpha[:count]
                 solutions.coefficients[other_slot][rows[count:]] = solution.alpha[count:]
@@ -146,21 +162,27 @@ class ExactSolver:
         # Past the deadline, a few more steps would not repay starting a problem afresh.
         return np.asarray(~(np.isfinite(table.gaps) if pool.out_of_time else converged).all(axis=1))
 
-    def _calibrate_small_problems(self, calibration: Calibration, pool: ThreadPool) -> Array:
-        """Returns the pairs that need the general solver."""
+    def _calibrate_small_problems(
+        self, small: Array, calibration: Calibration, pool: ThreadPool
+    ) -> Array:
+        """Returns the pairs of the mask `small` that need the general solver."""
         pairs, bounds = self._pairs, calibration.fold_bounds(self._costs[0])
         folds = Solutions.blank(pairs, pairs.slots, len(bounds), 1)
-        self._small_problems(Classification(), bounds, self._scales[:, None]).solve(
-            folds, self._paths[0][0].coefficients, FOLD_TOL, pool, calibration.values
-        )
+        folds.coefficients[:, 0] = self._paths[0][0].coefficients
+        for problems in self._small_problems(
+            small, Classification(), bounds, self._scales[:, None]
+        ):
+            problems.solve(folds, True, FOLD_TOL, pool, calibration.values)
         missed = ~(folds.gaps <= FOLD_TOL).all(axis=(0, 1))
-        left = np.flatnonzero(missed | (pairs.spans[..., 1] == 1).any(axis=1))
+        left = np.flatnonzero(small & (missed | (pairs.spans[..., 1] == 1).any(axis=1)))
         self._paths[0][0].set_outcome(left, Outcome.MAX_TIME)  # unless there is time for them
         return left
 
     def _solve_one_by_one(
-        self, fold: int, pairs: Array, pool: ThreadPool, calibration: Calibration | None
-    ) -> None:
+        self, fold: int, pairs: Array, pool: ThreadPool, calibration: Calibration | None,
+        calibrated: Array,
+    ) -> None:  # fmt: skip
+        """Only the pairs of the mask `calibrated` are added to the calibration."""
         if not len(pairs):
             return
         lengths, labels, operator = self._pairs.lengths, self._pairs.labels, self._operator
@@ -174,7 +196,11 @@ class ExactSolver:
                 _share_class_rows(shared, labels, members)
             at_once = solvers_at_once(operator, int(lengths[pairs[0]]), shared.settings)
             shared.solvers = max(1, min(at_once, len(pairs)))
-        solve = partial(self._solve_pair, fold, duplicates, calibration, shared)
+
+        def solve(pair: int, share: ThreadPool) -> bool:
+            own = calibration if calibrated[pair] else None
+            return self._solve_pair(fold, duplicates, own, shared, pair, share)
+
         solve_pairs(solve, pairs, pool, at_once)
 
     def _solve_pair(

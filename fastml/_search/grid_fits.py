@@ -24,7 +24,7 @@ from fastml._kernels.tables import fastest_form
 from fastml._kernels.training_set import TrainingSet
 from fastml._multiclass.exact import ExactProblem, ExactSolver
 from fastml._multiclass.pairs import ClassPairs
-from fastml._multiclass.small_problems import are_small
+from fastml._multiclass.small_limits import small_pairs
 from fastml._multiclass.solutions import Solutions
 from fastml._multiclass.voting import votes
 from fastml._runtime.clock import now
@@ -108,9 +108,7 @@ class GridFits:
         self._Cs, self._C_places = np.unique(np.array(grid.Cs, float), return_inverse=True)
         operator, pool = self.training_at(grid.gammas[0][0]).operator, self._pool
         pairs, self._last_start = self._folds[0].pairs, pool.last_start
-        by_pairs = len(pairs) >= _PAIRS_PER_THREAD * pool.size and are_small(
-            operator, pairs, len(self._Cs), self._settings
-        )
+        by_pairs = len(pairs) >= _PAIRS_PER_THREAD * pool.size and self._are_small(operator, pairs)
         at_once = pool.size if operator.thread_safe and not by_pairs else 1
         self._settings = replace(self._settings, cache_bytes=self._settings.cache_bytes // at_once)
         numbers = np.arange(len(tuner.settings)).reshape(*map(len, grid))
@@ -124,6 +122,9 @@ class GridFits:
             tasks.sort(key=lambda task: -grid.gammas[task.gamma][0])
         tuner.run([Job(task.settings, partial(self._try, task)) for task in tasks], at_once, pool)
 
+    def _are_small(self, operator: KernelOperator, pairs: ClassPairs) -> bool:
+        return bool(small_pairs(operator, pairs, len(self._Cs), self._settings).all())
+
     def _groups(self, gammas: Sequence[float], operator: KernelOperator) -> list[list[int]]:
         """The folds that can share kernel blocks, as many at a time as memory allows."""
         groups = [[0]]
@@ -132,7 +133,7 @@ class GridFits:
             alike = gammas[last[0]] == gammas[number] and self._folds[last[0]].pairs is pairs
             size = 8 * len(self._Cs) * pairs.slots * len(pairs.labels) * (len(last) + 1)
             fits = 2 * size < self._settings.cache_bytes
-            if alike and fits and are_small(operator, pairs, len(self._Cs), self._settings):
+            if alike and fits and self._are_small(operator, pairs):
                 last.append(number)
             else:
                 groups.append([number])

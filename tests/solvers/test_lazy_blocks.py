@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from fastml import SVC
-from fastml._multiclass import small_problems
+from fastml._multiclass import class_blocks, small_problems
 from tests.support import blobs, kkt_gap
 
 
@@ -14,7 +14,7 @@ from tests.support import blobs, kkt_gap
 def test_no_row_is_read_before_it_is_copied(kernel, shared_rows, monkeypatch):
     X, y = blobs(403, 5, 5, gap=5)
     made, fits, make = [], [], small_problems.SmallProblems._space
-    monkeypatch.setattr(small_problems, "_MOST_SHARED_ROWS", shared_rows)
+    monkeypatch.setattr(class_blocks, "_MOST_SHARED_ROWS", shared_rows)
     for leftover in 0.0, np.nan:
 
         def dirty(*args, leftover=leftover):

@@ -14,7 +14,8 @@ from fastml._jit.simd import VECTOR_BYTES, filled, larger, largest, load, store
 class LazyBlock(NamedTuple):
     """`parts` hold the kernel within the first class, from the second to it, and within the second.
 
-    If `shared`, each is one matrix of all classes, where these two start at `first` and `second`.
+    They may hold other classes too. These two start at `first` and `second`. If `shared`, the three
+    are one matrix.
     """
 
     values: Pointer
@@ -60,7 +61,7 @@ def fetch_row(block: LazyBlock, i: int) -> None:
         _convert(parts[2], own, second, at(out, count), size - count)
     else:
         for j in range(size - count):
-            out[count + j] = at(parts[1], i)[j * parts[1].shape[1]]
+            out[count + j] = at(parts[1], own)[(second + j) * parts[1].shape[1]]
     for j in range(0, pitch, lanes(values, VECTOR_BYTES)):
         top = larger(abs(load(out, j, VECTOR_BYTES)), top)
     block.has_row[i], block.largest_value[0] = 1, max(block.largest_value[0], largest(top))

@@ -112,7 +112,7 @@ def update_gradient(workspace: Workspace, moved: Array, moves: Pointer, gradient
 
 @helper
 def _make_block(workspace: Workspace, working_set: Array, unused: Array) -> None:
-    """The set is reordered: its uncached variables come first, and only their corner is computed."""
+    """The set's uncached variables are put first, and only their corner is computed."""
     lists, block, count, new = workspace.lists, workspace.block, len(working_set), 0
     workspace.previous_size[0], vectors = count, -(-count // block.shape[1])
     for k in range(count):

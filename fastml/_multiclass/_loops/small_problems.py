@@ -1,7 +1,7 @@
 """Many small problems in one call; in Python, each would cost more than it takes."""
 
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fastml._algebra._loops.matrices import add_lines
 from fastml._arrays import Array
@@ -10,12 +10,12 @@ from fastml._dual._loops.lazy_block import LazyBlock
 from fastml._dual._loops.restart import rebalance, rescale
 from fastml._dual._loops.selection import intercept, measure_violations
 from fastml._dual._loops.variables import Variables
-from fastml._jit.decorators import by_form, helper, native
+from fastml._jit.decorators import by_form, helper, inlined, native
 from fastml._jit.pointers import at, lanes
 from fastml._jit.simd import VECTOR_BYTES
 
-_ALPHA, _GRADIENT, _LOW, _HIGH, _LINEAR, _GAINS, _LOSSES, VECTORS = range(8)
-_SLOT, _ROW, _IN_ORDER, _HAS_ROW, LISTS = range(5)
+ALPHA, GRADIENT, LOW, HIGH, LINEAR, GAINS, LOSSES, VECTORS = range(8)
+SLOT, ROW, IN_ORDER, HAS_ROW, LISTS = range(5)
 _TINY = 1e-30  # what float32 may flush to zero
 _TRIES = 3  # SMO's own slopes drift, so the true gap may ask for more
 # SMO aims under tol by the error bound, which may grow while it works.
@@ -32,6 +32,17 @@ class Problems(NamedTuple):
     high: Array
     epsilon: float
     scales: Array
+
+
+class Blocks(NamedTuple):
+    """`parts` and `shared` are for a `LazyBlock`. `tops` are its parts' first places in `order`.
+
+    Instead, `parts` may hold one `rounds.Workspace`, of a kernel that is at most 1.
+    """
+
+    parts: tuple[Any, ...]
+    shared: bool
+    tops: tuple[int, int]
 
 
 class Results(NamedTuple):
@@ -57,36 +68,33 @@ class Space(NamedTuple):
 
 
 @helper
-def _list_variables(problems: Problems, pair: int, space: Space) -> int:
+def list_variables(problems: Problems, pair: int, space: Space) -> int:
     """Write each one's slot and row into the lists. Returns their number."""
     size, spans = 0, problems.spans
     for side in range(2):
         for place in range(spans[pair, side, 0], spans[pair, side, 0] + spans[pair, side, 1]):
-            space.lists[_SLOT, size] = spans[pair, side, 2]
-            space.lists[_ROW, size] = problems.order[place]
+            space.lists[SLOT, size] = spans[pair, side, 2]
+            space.lists[ROW, size] = problems.order[place]
             size += 1
     return size
 
 
 # These steps have one body for a whole block, and one for a `rounds.Workspace` as their source.
-def _load_block(
-    source: Array, blocks: tuple[Array, ...], shared: bool, spans: Array, size: int, space: Space
-) -> LazyBlock:
+def _load_block(source: Array, blocks: Blocks, spans: Array, size: int, space: Space) -> LazyBlock:
     width = lanes(space.block, VECTOR_BYTES)
     block = LazyBlock(
         at(space.block, 0), (size + width - 1) // width * width,
-        blocks, shared, shared * spans[0, 0], shared * spans[1, 0], spans[0, 1], size,
-        at(space.lists[_HAS_ROW], 0), at(space.roundings, 0),
+        blocks.parts, blocks.shared, spans[0, 0] - blocks.tops[0], spans[1, 0] - blocks.tops[1],
+        spans[0, 1], size, at(space.lists[HAS_ROW], 0), at(space.roundings, 0),
     )  # fmt: skip
     lazy_block.begin(block)
     return block
 
 
 def _load_room(
-    source: rounds.Workspace, blocks: tuple[Array, ...], shared: bool, spans: Array, size: int,
-    space: Space,
-) -> None:  # fmt: skip
-    rounds.begin(source, space.lists[_ROW][:size])
+    source: rounds.Workspace, blocks: Blocks, spans: Array, size: int, space: Space
+) -> None:
+    rounds.begin(source, space.lists[ROW][:size])
     space.roundings[0] = source.roundings
 
 
@@ -107,7 +115,7 @@ def _descend_in_block(
     source: Array, block: LazyBlock, local: Variables, fixed_mass: bool, target: float,
     max_steps: int, space: Space,
 ) -> int:  # fmt: skip
-    everyone = space.lists[_IN_ORDER][: len(local.alpha)]
+    everyone = space.lists[IN_ORDER][: len(local.alpha)]
     steps, count, _ = smo.optimise(
         space.block, local, fixed_mass, everyone, 0.0, target, max_steps, space.smo, block
     )
@@ -120,34 +128,45 @@ def _descend_in_room(
     space: Space,
 ) -> int:  # fmt: skip
     size = len(local.alpha)
-    gains, losses = space.vectors[_GAINS][:size], space.vectors[_LOSSES][:size]
+    gains, losses = space.vectors[GAINS][:size], space.vectors[LOSSES][:size]
     return rounds.descend(source, local, fixed_mass, target, max_steps, gains, losses, space.smo)[0]
 
 
-_load = by_form(_load_block, _load_room)
+load = by_form(_load_block, _load_room)
 _update_gradient = by_form(_update_from_block, _update_in_room)
-_descend = by_form(_descend_in_block, _descend_in_room)
+descend = by_form(_descend_in_block, _descend_in_room)
 
 
 @helper
-def _start(
+def write_start(
     problems: Problems, results: Results, pair: int, fold: int, size: int, space: Space
 ) -> None:
     """Write out the variables, their gradient at zero, their bounds and their linear term."""
     scale, earlier = problems.scales[pair, 0], max(0, fold - results.starts_from_last_fold)
     for i in range(size):
-        slot, row = space.lists[_SLOT, i], space.lists[_ROW, i]
+        slot, row = space.lists[SLOT, i], space.lists[ROW, i]
         linear = problems.linear[row]
         low, high = problems.low[fold, row] * scale, problems.high[fold, row] * scale
         if i >= problems.spans[pair, 0, 1]:  # the second class is the first one's mirror image
             linear, low, high = -linear, -high, 0.0 - low
-        space.vectors[_ALPHA, i] = results.coefficients[earlier, 0, slot, row]
-        space.vectors[_GRADIENT, i] = space.vectors[_LINEAR, i] = linear
-        space.vectors[_LOW, i], space.vectors[_HIGH, i] = low, high
+        space.vectors[ALPHA, i] = results.coefficients[earlier, 0, slot, row]
+        space.vectors[GRADIENT, i] = space.vectors[LINEAR, i] = linear
+        space.vectors[LOW, i], space.vectors[HIGH, i] = low, high
+
+
+@inlined
+def update_for_start(
+    source: Array, block: LazyBlock, alpha: Array, gradient: Array, space: Space
+) -> None:
+    count = 0
+    for i in range(len(alpha)):
+        space.smo.moved[count], space.smo.moves[0, count] = i, alpha[i]
+        count += alpha[i] != 0
+    _update_gradient(source, block, count, gradient, space)
 
 
 @helper
-def _worst_case_error(space: Space, alpha: Array) -> float:
+def worst_case_error(space: Space, alpha: Array) -> float:
     """`ErrorBound.worst_case`"""
     mass, rounding = 0.0, smo.ROUNDING_32 if space.block.itemsize == 4 else smo.ROUNDING_64
     for i in range(len(alpha)):
@@ -157,43 +176,36 @@ def _worst_case_error(space: Space, alpha: Array) -> float:
 
 @native
 def solve_each(
-    blocks: tuple[Array, ...], shared: bool, problems: Problems, results: Results, first: int,
-    last: int, tol: float, steps_per_row: int, fixed_mass: bool, space: Space,
+    blocks: Blocks, problems: Problems, results: Results, chosen: Array, tol: float,
+    steps_per_row: int, fixed_mass: bool, space: Space,
 ) -> None:  # fmt: skip
-    """Solve pairs `first` to `last`. A pair's later scales are skipped once one misses `tol`.
-
-    `blocks` and `shared` are for a `LazyBlock`. Instead, `blocks` may hold one `rounds.Workspace`,
-    of a kernel that is at most 1.
-    """
-    source, vectors, lists = blocks[0], space.vectors, space.lists
-    for pair in range(first, last):
-        size = _list_variables(problems, pair, space)
-        block = _load(source, blocks, shared, problems.spans[pair], size, space)
-        alpha, gradient = vectors[_ALPHA][:size], vectors[_GRADIENT][:size]
-        low, high = vectors[_LOW][:size], vectors[_HIGH][:size]
+    """Solve the `chosen` pairs. A pair's later scales are skipped once one misses `tol`."""
+    source, vectors, lists = blocks.parts[0], space.vectors, space.lists
+    for place in range(len(chosen)):
+        pair = chosen[place]
+        size = list_variables(problems, pair, space)
+        block = load(source, blocks, problems.spans[pair], size, space)
+        alpha, gradient = vectors[ALPHA][:size], vectors[GRADIENT][:size]
+        low, high = vectors[LOW][:size], vectors[HIGH][:size]
         local = Variables(alpha, gradient, low, high, problems.epsilon)
         for fold in range(len(problems.low)):
-            _start(problems, results, pair, fold, size, space)
+            write_start(problems, results, pair, fold, size, space)
             rebalance(alpha, low, high)
-            count = 0
-            for i in range(size):
-                space.smo.moved[count], space.smo.moves[0, count] = i, alpha[i]
-                count += alpha[i] != 0
-            _update_gradient(source, block, count, gradient, space)
+            update_for_start(source, block, alpha, gradient, space)
 
-            error, gap, offset, any_at_bound = _worst_case_error(space, alpha), inf, 0.0, True
+            error, gap, offset, any_at_bound = worst_case_error(space, alpha), inf, 0.0, True
             for scale in range(problems.scales.shape[1]):
                 steps = 0
                 if scale and any_at_bound:
                     ratio = problems.scales[pair, scale] / problems.scales[pair, scale - 1]
-                    error *= rescale(local, vectors[_LINEAR], ratio)
+                    error *= rescale(local, vectors[LINEAR], ratio)
                 for _ in range(_TRIES * any_at_bound):  # otherwise wider bounds change nothing
                     aim = max(_AIM * tol - _GROWTH * error, _LEAST_AIM * tol)
-                    steps += _descend(
+                    steps += descend(
                         source, block, local, fixed_mass, aim, steps_per_row * size - steps, space
                     )
-                    top, bottom, _, _ = measure_violations(local, vectors[_GAINS], vectors[_LOSSES])
-                    error = _worst_case_error(space, alpha)
+                    top, bottom, _, _ = measure_violations(local, vectors[GAINS], vectors[LOSSES])
+                    error = worst_case_error(space, alpha)
                     gap, offset = top - bottom + error, intercept(local)
                     if not gap > tol > error:
                         break
@@ -206,10 +218,10 @@ def solve_each(
                 )
                 any_at_bound = False
                 for i in range(size):
-                    slot, row, a = lists[_SLOT, i], lists[_ROW, i], alpha[i]
+                    slot, row, a = lists[SLOT, i], lists[ROW, i], alpha[i]
                     results.coefficients[fold, scale, slot, row] = a
                     any_at_bound |= (a != 0) & ((a == low[i]) | (a == high[i]))
                     if results.records_held_out and low[i] == high[i]:
-                        results.held_out[slot, row] = vectors[_LINEAR, i] - gradient[i] + offset
+                        results.held_out[slot, row] = vectors[LINEAR, i] - gradient[i] + offset
                 if gap > tol:
                     break

@@ -1,0 +1,69 @@
+"""Which pairs of classes are small enough for the fast paths.
+
+*Many* pairs would each wait on Python in the general solver, so their limits are higher.
+"""
+
+import math
+
+import numpy as np
+
+from fastml._arrays import Array
+from fastml._dual._loops.rounds import SMO_STEPS
+from fastml._dual.problem import Settings
+from fastml._kernels.operator import KernelOperator
+from fastml._multiclass.pairs import ClassPairs
+
+MANY = 6  # problems; fewer do not repay the compilation
+WHOLE_ROWS = 700  # of one problem; up to here its whole block costs less than rounds
+_MOST_ROWS, _MOST_ROWS_OF_MANY = 1800, 3600  # beyond, shrinking gains more
+_MOST_PACKED, _MOST_PACKED_OF_MANY = 150_000, 1_600_000  # rows x features, for rounds
+_WHOLE_DENSE_ROWS, _WHOLE_CYCLES = 1300, 5e7  # for the whole blocks of many pairs
+_WORTH_PARTING = 100  # short pairs, from longer ones, which take a call each
+BYTES_PER_VALUE = 16  # of a pair's matrix, which one thread may hold in several forms
+_FEWEST_STEPS = 4  # for each row; a lower `max_iter` would mostly be met, and the work be lost
+
+
+def small_pairs(
+    operator: KernelOperator, pairs: ClassPairs, scales: int, settings: Settings,
+    *, in_rounds_too: bool = True,
+) -> Array:  # fmt: skip
+    """A mask, for so many values of C."""
+    most = WHOLE_ROWS
+    if pairs.lengths.max() > most:
+        longer = _most_in_whole_blocks(operator, pairs)
+        longer = max(longer, in_rounds_too * most_in_rounds(operator, pairs))
+        limit = _MOST_ROWS_OF_MANY if len(pairs) >= MANY and scales == 1 else _MOST_ROWS
+        most = max(most, min(longer, limit, math.isqrt(settings.cache_bytes // BYTES_PER_VALUE)))
+    if settings.max_iter >= 0:
+        most = min(most, settings.max_iter // _FEWEST_STEPS)
+    small = pairs.lengths <= most
+    return small if np.count_nonzero(small) >= min(MANY, len(pairs)) else np.zeros_like(small)
+
+
+def by_length(pairs: ClassPairs, small: Array) -> list[Array]:
+    """The pairs of that mask, in lists that each take one path."""
+    short = small & (pairs.lengths <= WHOLE_ROWS)
+    masks = (short, small & ~short) if np.count_nonzero(short) >= _WORTH_PARTING else (small,)
+    return [chosen for mask in masks if len(chosen := mask.nonzero()[0])]
+
+
+def steps_per_row(rows: int, settings: Settings) -> int:
+    """After so many, a small problem goes to the general solver."""
+    return SMO_STEPS if settings.max_iter < 0 else min(SMO_STEPS, settings.max_iter // rows)
+
+
+def most_in_rounds(operator: KernelOperator, pairs: ClassPairs) -> int:
+    """Rows. With more values, the general solver gains more by sharing rows between pairs."""
+    if (points := operator.bounded_points()) is None:
+        return 0
+    return (_MOST_PACKED_OF_MANY if len(pairs) >= MANY else _MOST_PACKED) // points.shape[1]
+
+
+def _most_in_whole_blocks(operator: KernelOperator, pairs: ClassPairs) -> int:
+    # Most texts are support vectors, so their whole block is needed in any case.
+    texts = _MOST_ROWS * (operator.indexes_columns and operator.worth_caching)
+    # A callable's cost is unknown, and a linear kernel may need another method than SMO.
+    if len(pairs) < MANY or not operator.thread_safe or operator.features < math.inf:
+        return texts
+    cheap = int(math.sqrt(_WHOLE_CYCLES / operator.cycles))
+    return max(texts, cheap if operator.indexes_columns else min(cheap, _WHOLE_DENSE_ROWS))

@@ -1,0 +1,149 @@
+"""Many pairs of classes in compiled code: whole blocks, rounds, and the pairs left over."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import svm
+from sklearn.exceptions import ConvergenceWarning
+
+from fastml import SVC, NuSVC, gram
+from fastml._multiclass import class_blocks
+from fastml._multiclass.exact import ExactSolver
+from fastml._multiclass.small_problems import SmallProblems
+from tests.support import blobs, kkt_gap
+
+OVO = {"decision_function_shape": "ovo"}
+
+
+@pytest.fixture
+def general(monkeypatch):
+    """The pairs that reach the general solver."""
+    pairs, solve = [], ExactSolver._solve_pair
+    monkeypatch.setattr(
+        ExactSolver, "_solve_pair", lambda *args: pairs.append(args[-2]) or solve(*args)
+    )
+    return pairs
+
+
+def classes_of(sizes, features=6, seed=0):
+    rng = np.random.default_rng(seed)
+    y = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    return rng.normal(size=(len(y), features)) + 1.2 * rng.normal(size=(len(sizes), features))[y], y
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(st.sampled_from([1, 2, 30, 130, 340]), min_size=4, max_size=9),
+    st.sampled_from([np.asarray, sp.csr_array]), st.sampled_from(["rbf", "poly"]),
+)  # fmt: skip
+def test_groups_of_classes_give_each_pair_its_own_values(sizes, form, kernel):
+    X, y = classes_of(sizes, 70)
+    X *= np.abs(X) > 1.5
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(class_blocks, "_MOST_SHARED_ROWS", 0)
+        patch.setattr(ExactSolver, "_solve_pair", None)
+        model = SVC(kernel=kernel, coef0=1).fit(form(X), y)
+    assert kkt_gap(model, X, y) <= 1e-3
+
+
+@pytest.mark.parametrize(("features", "C"), [(6, 3), (6, 300), (120, 100)])
+def test_rounds_meet_tol_alike_on_any_threads(features, C, general):
+    X, y = blobs(1800, 4, features, gap=2.5)
+    weights = np.random.default_rng(0).lognormal(size=len(y))
+    one, other = (SVC(C=C, gamma=1 / features, n_jobs=jobs).fit(X, y, weights) for jobs in (1, 3))
+    assert not general
+    assert kkt_gap(one, X, y, weights) <= 1e-3
+    assert_array_equal(one.dual_coef_, other.dual_coef_)
+
+
+def test_the_check_in_float64_bounds_the_true_gap_and_spares_a_second_solve(monkeypatch):
+    X, y = blobs(1800, 4, 120, gap=2.5)
+    made, make = [], SmallProblems._workspace
+    monkeypatch.setattr(SmallProblems, "_workspace", lambda *a: made.append(a[1]) or make(*a))
+    model = SVC(C=100).fit(X, y)
+    assert set(made) == {np.float32}
+    assert kkt_gap(model, X, y) - 1e-10 <= model.gap_ <= 1e-3
+
+
+def test_the_check_in_float64_finds_what_float32_has_hidden(monkeypatch):
+    X, y = blobs(1800, 4, 120, gap=2.5)
+    make = SmallProblems._workspace
+
+    def rougher(self, dtype, thread):
+        workspace = make(self, dtype, thread)
+        noise = 1e-3 * (dtype is np.float32) * np.random.default_rng(0).normal(size=len(y))
+        return workspace._replace(norms=workspace.norms + (20 * noise).astype(dtype))
+
+    monkeypatch.setattr(SmallProblems, "_workspace", rougher)
+    assert kkt_gap(SVC(C=100).fit(X, y), X, y) <= 1e-3
+    monkeypatch.setattr(
+        SmallProblems,
+        "_check_in_float64",
+        lambda _, table, pair, space: table.gaps[0, 0].put(pair, 0),
+    )
+    assert kkt_gap(SVC(C=100).fit(X, y), X, y) > 1e-3
+
+
+@pytest.mark.parametrize("large", [800, 3700])
+def test_a_large_class_leaves_the_other_pairs_on_their_path(large, general):
+    X, y = classes_of([20] * 7 + [large] + [20] * 9)
+    model = SVC(probability=True, warm_start=True).fit(X, y)
+    assert len(general) == (16 if large > 3600 else 0)
+    assert kkt_gap(model, X, y) <= 1e-3
+    assert np.mean(model.predict_proba(X).argmax(axis=1) == model.predict(X)) > 0.95
+    assert kkt_gap(model.set_params(C=3).fit(X, y), X, y) <= 1e-3
+
+
+@pytest.mark.parametrize("kind", ["poly", "sparse", "precomputed"])
+def test_whole_blocks_take_longer_pairs_that_rounds_cannot(kind, general):
+    X, y = classes_of([400] * 4, 70)
+    X *= np.abs(X) > 2.5
+    rows = {"poly": X, "sparse": sp.csr_array(X), "precomputed": gram(X, gamma=0.02)}[kind]
+    options = {"kernel": "rbf" if kind == "sparse" else kind, "gamma": 0.02, "coef0": 1, **OVO}
+    ours, theirs = SVC(**options).fit(rows, y), svm.SVC(tol=1e-6, **options).fit(rows, y)
+    assert not general
+    assert_allclose(ours.decision_function(rows), theirs.decision_function(rows), atol=5e-3)
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_max_iter_is_kept_on_the_fast_paths(classes, general):
+    X, y = blobs(100 * classes, classes, gap=0.5)
+    assert kkt_gap(SVC(max_iter=1000).fit(X, y), X, y) <= 1e-3
+    assert not general
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        assert SVC(C=1e4, max_iter=1000).fit(X, y).n_iter_.max() == 1000
+
+
+@settings(max_examples=25)
+@given(
+    st.integers(2, 6), st.sampled_from([0.15, 0.3, 0.55]), st.sampled_from(["rbf", "laplacian"]),
+    st.booleans(), st.integers(0, 99),
+)  # fmt: skip
+def test_each_nu_pair_solves_the_problem_with_its_own_c(classes, nu, kernel, weighted, seed):
+    X, y = blobs(40 * classes, classes, seed=seed)
+    weights = np.random.default_rng(seed).uniform(0.7, 1.4, len(y)) if weighted else np.ones(len(y))
+    K = gram(X, kernel=kernel, gamma=1.0)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ExactSolver, "_solve_pair", None)
+        ours = NuSVC(nu=nu, kernel=kernel, gamma=1.0, tol=1e-5, **OVO).fit(X, y, weights)
+    theirs = svm.NuSVC(nu=nu, kernel="precomputed", tol=1e-9, **OVO).fit(K, y, weights)
+    assert ours.gap_ <= 1e-5
+    assert_allclose(ours.decision_function(X), theirs.decision_function(K), atol=1e-3)
+
+
+def test_nu_pairs_without_a_margin_are_left_to_the_general_solver(general):
+    X, y = classes_of([30] * 4)
+    X[y == 1] = X[y == 0]
+    with pytest.warns(ConvergenceWarning):
+        NuSVC().fit(X, y)
+    assert general == [0]
+
+
+def test_nu_probabilities_are_those_of_the_general_solver(monkeypatch):
+    X, y = classes_of([60] * 4)
+    fast = NuSVC(nu=0.2, probability=True).fit(X, y).predict_proba(X)
+    monkeypatch.setattr(SmallProblems, "solve_for_nu", lambda *_: None)
+    assert_allclose(fast, NuSVC(nu=0.2, probability=True).fit(X, y).predict_proba(X), atol=0.02)
