@@ -28,6 +28,15 @@ LARGE = {
 }
 
 
+@pytest.fixture
+def slow_clock(monkeypatch):
+    """Each reading takes a fiftieth of a second. What the real clock has counted is set aside."""
+    readings = itertools.count(1)
+    monkeypatch.setattr(clock, "monotonic", lambda: next(readings) / 50)
+    for counted in "_lost", "_counted_until":
+        monkeypatch.setattr(clock._CLOCK, counted, 0.0)
+
+
 @pytest.mark.parametrize("limit", [{"max_iter": 1}, {"max_time": 1e-9}], ids=str)
 @pytest.mark.parametrize("make", LARGE.values(), ids=LARGE)
 def test_at_sizes_that_use_threads(make, limit):
@@ -56,10 +65,9 @@ def test_more_pairs_than_memory_holds_are_refused():
     [f.SVC(), f.SVC(probability=True), f.NuSVC(), f.SVC(n_landmarks=9), f.SVC(kernel=f.gram)],
     ids=["exact", "probability", "nu", "landmarks", "callable"],
 )
-def test_many_pairs_do_not_outlast_max_time(model, monkeypatch):
+def test_many_pairs_do_not_outlast_max_time(model, monkeypatch, slow_clock):
     X, y = blobs(2100, 105)
-    readings = itertools.count()  # each takes a fiftieth of a second
-    monkeypatch.setattr(clock, "monotonic", lambda: next(readings) / 50)
+    monkeypatch.setattr("fastml._multiclass.small_problems._CALL_CYCLES", 0)  # a reading a pair
     with pytest.warns(ConvergenceWarning, match="of the 5,460 pairs of classes had no time"):
         model.set_params(max_time=1, n_jobs=1).fit(X, y)
     assert 0 < np.count_nonzero(model.n_iter_) < 200
@@ -68,19 +76,15 @@ def test_many_pairs_do_not_outlast_max_time(model, monkeypatch):
 
 
 @pytest.mark.parametrize("model", [f.LinearSVC(), f.Perceptron(), f.Perceptron(average=True)])
-def test_many_classes_do_not_outlast_max_time(model, monkeypatch):
+def test_many_classes_do_not_outlast_max_time(model, slow_clock):
     X, y = blobs(2000, 400)
-    readings = itertools.count()
-    monkeypatch.setattr(clock, "monotonic", lambda: next(readings) / 50)
     with pytest.warns(ConvergenceWarning, match="max_time"):
         model.set_params(max_time=1, n_jobs=1).fit(X, y)
     assert 0 < model.coef_.any(axis=1).sum() < 100
     assert np.isfinite(scores(model, X[:9])).all()
 
 
-def test_a_late_search_scores_only_its_first_setting(monkeypatch):
-    readings = itertools.count()
-    monkeypatch.setattr(clock, "monotonic", lambda: next(readings) / 50)
+def test_a_late_search_scores_only_its_first_setting(slow_clock):
     with pytest.warns(ConvergenceWarning, match="max_time"):
         search = f.SVCCV(Cs=[1, 10], gammas=[1, 2], max_time=1, n_jobs=1).fit(*blobs(2100, 105))
     assert np.isfinite(search.cv_results_["mean_test_score"]).sum() == 1
