@@ -14,7 +14,8 @@ from fastml._kernels.operator import KernelOperator
 from fastml._multiclass.pairs import ClassPairs
 
 MANY = 6  # problems; fewer do not repay the compilation
-WHOLE_ROWS = 700  # of one problem; up to here its whole block costs less than rounds
+# Up to here a pair's whole block costs less than rounds in Python, and than compiled ones.
+WHOLE_ROWS, _WHOLE_ROWS_USED_ONCE = 700, 500
 _MOST_ROWS, _MOST_ROWS_OF_MANY = 1800, 3600  # beyond, shrinking gains more
 _MOST_PACKED, _MOST_PACKED_OF_MANY = 150_000, 1_600_000  # rows x features, for rounds
 _WHOLE_DENSE_ROWS, _WHOLE_CYCLES = 1300, 5e7  # for the whole blocks of many pairs
@@ -31,7 +32,7 @@ def small_pairs(
     most = WHOLE_ROWS
     if pairs.lengths.max() > most:
         longer = _most_in_whole_blocks(operator, pairs)
-        longer = max(longer, in_rounds_too * most_in_rounds(operator, pairs))
+        longer = max(longer, in_rounds_too * _most_in_rounds(operator, pairs))
         limit = _MOST_ROWS_OF_MANY if len(pairs) >= MANY and scales == 1 else _MOST_ROWS
         most = max(most, min(longer, limit, math.isqrt(settings.cache_bytes // BYTES_PER_VALUE)))
     if settings.max_iter >= 0:
@@ -52,7 +53,13 @@ def steps_per_row(rows: int, settings: Settings) -> int:
     return SMO_STEPS if settings.max_iter < 0 else min(SMO_STEPS, settings.max_iter // rows)
 
 
-def most_in_rounds(operator: KernelOperator, pairs: ClassPairs) -> int:
+def take_rounds(operator: KernelOperator, pairs: ClassPairs, rows: int, per_pair: int) -> bool:
+    """Rather than whole blocks, for small pairs of up to so many rows and problems."""
+    fewest = WHOLE_ROWS if per_pair > 1 else _WHOLE_ROWS_USED_ONCE
+    return fewest < rows <= _most_in_rounds(operator, pairs)
+
+
+def _most_in_rounds(operator: KernelOperator, pairs: ClassPairs) -> int:
     """Rows. With more values, the general solver gains more by sharing rows between pairs."""
     if (points := operator.bounded_points()) is None:
         return 0

@@ -27,8 +27,8 @@ from fastml._multiclass.pairs import ClassPairs
 from fastml._multiclass.small_limits import (
     BYTES_PER_VALUE,
     WHOLE_ROWS,
-    most_in_rounds,
     steps_per_row,
+    take_rounds,
 )
 from fastml._multiclass.solutions import Solutions
 from fastml._runtime.clock import now
@@ -60,8 +60,8 @@ class SmallProblems:
             float(problem.epsilon), np.ascontiguousarray(scales),
         )  # fmt: skip
         self._longest, self._settings = int(pairs.lengths[chosen].max()), settings
-        self._in_rounds = WHOLE_ROWS < self._longest <= most_in_rounds(operator, pairs)
         self._per_pair = len(problem.low) * scales.shape[1]
+        self._in_rounds = take_rounds(operator, pairs, self._longest, self._per_pair)
 
     def solve(
         self, table: Solutions, has_starts: bool, tol: float, pool: ThreadPool,
