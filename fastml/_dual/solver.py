@@ -22,6 +22,7 @@ from fastml._kernels.operator import KernelOperator
 from fastml._runtime.outcome import Outcome
 
 FLOAT32_AIM = 0.9  # of tol, which leaves room for rounding
+_CACHED_AIM = 0.7  # cached rows make further steps cheaper than recomputing rows in float64
 _FLOAT32_NOISE = 0.05  # of the targets' range; noisier gradients would mislead the solver
 _FLOAT32_SPAN = 1e9  # of the targets; SMO squares their differences
 _FLOAT64_EPS = float(np.finfo(np.float64).eps)
@@ -79,7 +80,10 @@ class DualSolver:
             is_close = tol < self._method.unshrunk.gap < self._method.kkt_check.noise()
             if self._is_under_way or not is_close:
                 self._is_under_way |= self._method.unshrunk.gap > tol
-                outcome = self._descend(FLOAT32_AIM * tol, tol, certify)
+                aim = (
+                    _CACHED_AIM if certify and self._method.operator.worth_caching else FLOAT32_AIM
+                )
+                outcome = self._descend(aim * tol, tol, certify)
                 if outcome not in _FAILURES:
                     return self._solution(outcome)
             self._leave_float32()

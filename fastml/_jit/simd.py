@@ -169,27 +169,34 @@ def _as_integers(builder: Builder, x: ir.Value) -> ir.Value:
     return builder.bitcast(x, ir.VectorType(ir.IntType(32 if _is_single(x) else 64), x.type.count))
 
 
-def _split_exponent(builder: Builder, x: ir.Value, bias: int) -> tuple[ir.Value, ir.Value]:
-    """For x <= 0: round(x) + bias in the place of a float's exponent, and x less round(x)."""
-    if _is_single(x):
-        # This floor keeps later products clear of slow subnormal numbers. Integer operations leave
-        # the floating-point units free, and a lower x has larger bits.
-        own, floor = _as_integers(builder, x), _as_integers(builder, _constant(x, -64))
-        raised = builder.select(builder.icmp_unsigned("<", own, floor), own, floor)
-        mantissa, x = 23, builder.bitcast(raised, x.type)
-    else:
-        mantissa, x = 52, larger(builder, _constant(x, -1023), x)
-    # Adding this rounds x to a whole number, which it leaves in the low bits.
+def _limited(builder: Builder, x: ir.Value, rate: ir.Value) -> ir.Value:
+    """So that 2**(x rate) does not underflow. In float32, later products would be subnormal."""
+    deepest, finite = (64, 1e38) if _is_single(x) else (1023, 1e308)
+    speed = _call_llvm(builder, "fabs", rate.type, rate)
+    limit = smaller(builder, _constant(x, finite), builder.fdiv(_constant(x, deepest), speed))
+    if not _is_single(x):
+        return smaller(builder, limit, x)
+    # Integer operations leave the floating-point units free, and positive floats sort as integers.
+    own, most = _as_integers(builder, x), _as_integers(builder, limit)
+    return builder.bitcast(builder.select(builder.icmp_signed("<", own, most), own, most), x.type)
+
+
+def _split_exponent(
+    builder: Builder, x: ir.Value, rate: ir.Value, bias: int
+) -> tuple[ir.Value, ir.Value]:
+    """round(x rate) + bias in the place of a float's exponent, and what that rounding leaves."""
+    mantissa, x = 23 if _is_single(x) else 52, _limited(builder, x, rate)
+    # Adding this rounds to a whole number, which it leaves in the low bits.
     shifter = _constant(x, 1.5 * 2**mantissa + bias)
-    shifted = builder.fadd(x, shifter)
+    shifted = multiply_add(builder, x, rate, shifter)
     bits = _as_integers(builder, shifted)
     exponent = builder.shl(bits, bits.type([mantissa] * x.type.count))
-    return exponent, builder.fsub(x, builder.fsub(shifted, shifter))
+    return exponent, multiply_add(builder, x, rate, builder.fsub(shifter, shifted))
 
 
-def _split_power(builder: Builder, x: ir.Value) -> tuple[ir.Value, ir.Value]:
-    """2**round(x), and x less that whole number."""
-    exponent, fraction = _split_exponent(builder, x, 127 if _is_single(x) else 1023)
+def _split_power(builder: Builder, x: ir.Value, rate: ir.Value) -> tuple[ir.Value, ir.Value]:
+    """2**round(x rate), and what that rounding leaves."""
+    exponent, fraction = _split_exponent(builder, x, rate, 127 if _is_single(x) else 1023)
     return builder.bitcast(exponent, x.type), fraction
 
 
@@ -211,9 +218,11 @@ def _exp2_slope(builder: Builder, fraction: ir.Value) -> ir.Value:
 
 
 @_lanewise
-def exp2(builder: Builder, x: ir.Value) -> ir.Value:
-    """2**x for x <= 0."""
-    power, fraction = _split_exponent(builder, x, 0) if _is_single(x) else _split_power(builder, x)
+def exp2(builder: Builder, x: ir.Value, rate: ir.Value) -> ir.Value:
+    """2**(x rate) for x >= 0 >= rate. The product is never formed, which spares an operation."""
+    power, fraction = (
+        _split_exponent(builder, x, rate, 0) if _is_single(x) else _split_power(builder, x, rate)
+    )
     rest = multiply_add(builder, _exp2_slope(builder, fraction), fraction, _constant(x, 1))
     if _is_single(x):  # it never underflows, so the exponents can simply be added
         return builder.bitcast(builder.add(_as_integers(builder, rest), power), x.type)
@@ -221,9 +230,9 @@ def exp2(builder: Builder, x: ir.Value) -> ir.Value:
 
 
 @_lanewise
-def exp2_minus_one(builder: Builder, x: ir.Value) -> ir.Value:
-    """For x <= 0, with all its digits near x = 0."""
-    power, fraction = _split_power(builder, x)
+def exp2_minus_one(builder: Builder, x: ir.Value, rate: ir.Value) -> ir.Value:
+    """`exp2` less one, with all its digits near x = 0."""
+    power, fraction = _split_power(builder, x, rate)
     slope, scaled = _exp2_slope(builder, fraction), builder.fmul(fraction, power)
     return multiply_add(builder, slope, scaled, builder.fsub(power, _constant(x, 1)))
 

@@ -52,15 +52,15 @@ def to_kernel_values(formula: Formula, tile: Pointer, count: int) -> None:
     if formula.transform == EXPONENTIAL:
         rate = -_LOG2_E * gamma
         for i in range(0, count, step):
-            store(tile, i, exp2(load(tile, i, STEP_BYTES) * rate))
+            store(tile, i, exp2(load(tile, i, STEP_BYTES), rate))
     elif formula.transform == MATERN_32:
         for i in range(0, count, step):
             r = smaller(_FARTHEST, square_root(load(tile, i, STEP_BYTES) * (3 * gamma)))
-            store(tile, i, (r + 1.0) * exp2(r * -_LOG2_E))
+            store(tile, i, (r + 1.0) * exp2(r, -_LOG2_E))
     elif formula.transform == TANH:
         for i in range(0, count, step):
             x = multiply_add(load(tile, i, STEP_BYTES), gamma, coef0)
-            decay = exp2_minus_one(abs(x) * (-2 * _LOG2_E))
+            decay = exp2_minus_one(abs(x), -2 * _LOG2_E)
             store(tile, i, with_sign(decay / (decay + 2.0), x))
     elif formula.transform == POWER:
         for i in range(0, count, step):
