@@ -22,8 +22,9 @@ from bench.measure import save, seconds
 from bench.race import JOBS
 from bench.synthetic import checkerboard
 from fastml._dual import working_set
-from fastml._dual._loops import smo
+from fastml._dual._loops import rounds, smo
 from fastml._kernels._loops import boxed, dense, sparse, tiles
+from fastml._multiclass._loops import small_problems
 
 _BOARD = "checkerboard (synthetic)"
 _LONG_FITS = {  # the rows that are drawn, and the settings of an SVC
@@ -38,6 +39,14 @@ def _values(rows: Any, columns: int, out: tiles.Output) -> int:
     return int((out.places + 1).sum()) if out.use == tiles.STORE_TRIANGLE else len(rows) * columns
 
 
+def _cached_rows(blocks: Any, problems: Any, _: Any, chosen: Any, *__: Any) -> tuple[int, Any]:
+    """Of a pair in compiled rounds. Whole blocks are counted as sweeps."""
+    if not isinstance(workspace := blocks.parts[0], rounds.Workspace):
+        return 0, None
+    size = int(problems.spans[chosen[0], :, 1].sum())
+    return size * int(workspace.lists[rounds._IS_CACHED, :size].sum()), workspace.points
+
+
 # Each loop that makes kernel values, and from its arguments their number and any dense points.
 _LOOPS: dict[tuple[Any, str], Callable[..., tuple[int, Any]]] = {
     (dense, "sweep"): lambda _, points, norms, rows, panels, out: (
@@ -49,6 +58,7 @@ _LOOPS: dict[tuple[Any, str], Callable[..., tuple[int, Any]]] = {
     (boxed, "add_products"): lambda _, reach, boxes, chosen, own, loose, others: (
         len(loose.rows) * int(np.diff(boxes.starts)[chosen].sum()), loose.points,
     ),
+    (small_problems, "solve_each"): _cached_rows,
 }  # fmt: skip
 
 
@@ -64,10 +74,11 @@ def _tiles(fit: Callable[[], object]) -> Any:
     totals = np.zeros(3)
 
     def counted(loop: Callable[..., None], size: Callable[..., Any], *args: object) -> None:
-        (values, points), started = size(*args), time.perf_counter()
+        started = time.perf_counter()
         loop(*args)
+        took, (values, points) = time.perf_counter() - started, size(*args)
         operations = 0 if points is None else values * points.shape[1] * points.itemsize / 2
-        totals[:] += values, operations, time.perf_counter() - started
+        totals[:] += values, operations, took
 
     with ExitStack() as patches:
         for (module, name), size in _LOOPS.items():

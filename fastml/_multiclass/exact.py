@@ -21,7 +21,14 @@ from fastml._kernels.operator import KernelOperator
 from fastml._kernels.training_set import TrainingSet
 from fastml._multiclass.calibration import FOLD_TOL, Calibration
 from fastml._multiclass.pairs import ClassPairs, solve_pairs
-from fastml._multiclass.small_limits import MANY, WHOLE_ROWS, by_length, small_pairs, steps_per_row
+from fastml._multiclass.small_limits import (
+    MANY,
+    WHOLE_ROWS,
+    by_length,
+    has_ample_time,
+    small_pairs,
+    steps_per_row,
+)
 from fastml._multiclass.small_problems import SmallProblems
 from fastml._multiclass.solutions import Solutions
 from fastml._runtime.clock import now
@@ -92,13 +99,14 @@ class ExactSolver:
         pairs, left = self._pairs, np.ones((len(self._costs), len(self._pairs)), bool)
         from_zero, per_pair = self._machine.starts_from_zero, len(self._costs) * len(self._Cs)
         small = small_pairs(
-            self._operator, pairs, len(self._Cs), self._settings, in_rounds_too=from_zero
+            self._operator, pairs, len(self._Cs), self._settings, pool, in_rounds_too=from_zero
         )
         small &= self._costs.max() < np.inf
         count, is_plain = np.count_nonzero(small), per_pair == 1 and self._start is None
         are_short = count and pairs.lengths.max() <= WHOLE_ROWS
         if isinstance(self._machine, NuClassification):
-            if is_plain and (are_short or count >= MANY):
+            suits = is_plain and (are_short or count >= MANY) and self._settings.tol < 1
+            if suits and has_ample_time(self._operator, pairs, pool):
                 left = self._solve_small_nu_problems(small, self._machine.nu, pool)
         elif from_zero and count * per_pair >= MANY:
             left = self._solve_small_problems(small, pool)
@@ -159,8 +167,11 @@ class ExactSolver:
             support = np.count_nonzero(own.coefficients[pairs.cells(pair, pairs.rows_of(pair))])
             progress = Progress(pairs.title(pair), verbose=True)
             progress.finish(int(own.steps[pair]), own.gaps[pair], support, Outcome.CONVERGED)
-        # Past the deadline, a few more steps would not repay starting a problem afresh.
-        return np.asarray(~(np.isfinite(table.gaps) if pool.out_of_time else converged).all(axis=1))
+        # Past the deadline, a few more steps would not repay the general solver's start.
+        left = ~(np.isfinite(table.gaps) if pool.out_of_time else converged).all(axis=1)
+        for fold, pair in np.argwhere(left & np.isfinite(table.gaps[:, 0])).tolist():
+            self._shares_solved[fold, pair] = 1.0  # so it goes on from there
+        return np.asarray(left)
 
     def _calibrate_small_problems(
         self, small: Array, calibration: Calibration, pool: ThreadPool

@@ -24,12 +24,7 @@ from fastml._multiclass._loops import small_nu_problems
 from fastml._multiclass._loops import small_problems as loops
 from fastml._multiclass.class_blocks import ClassBlocks
 from fastml._multiclass.pairs import ClassPairs
-from fastml._multiclass.small_limits import (
-    BYTES_PER_VALUE,
-    WHOLE_ROWS,
-    steps_per_row,
-    take_rounds,
-)
+from fastml._multiclass.small_limits import WHOLE_ROWS, most_threads, steps_per_row, take_rounds
 from fastml._multiclass.solutions import Solutions
 from fastml._runtime.clock import now
 from fastml._runtime.threads import ThreadPool
@@ -83,11 +78,8 @@ class SmallProblems:
                 source = blocks or loops.Blocks((workspace_of(dtype, get_ident()),), False, (0, 0))
                 # False is an argument so that this shares its SMO with the general solver.
                 loops.solve_each(source, self._problems, results, some, tol, steps, False, space)
-                if dtype is np.float32:
-                    if self._per_pair == 1 and tol < table.gaps[0, 0, some[0]] < np.inf:
-                        self._check_in_float64(table, some[0], space)
-                    if not len(some := some[~(table.gaps[:, :, some] <= tol).all(axis=(0, 1))]):
-                        break
+                if dtype is np.float64 or not len(some := self._missed(table, some, tol, space)):
+                    break
 
         self._in_batches(solve, pool)
 
@@ -116,7 +108,7 @@ class SmallProblems:
                     steps = 1 if pool.out_of_time else steps_per_row(longest, self._settings)
                     solve(blocks, batch[part], steps)
 
-        threads = memory // (BYTES_PER_VALUE * longest**2) if longest > WHOLE_ROWS else 0
+        threads = most_threads(longest, self._settings, pool) if longest > WHOLE_ROWS else 0
         if self._in_rounds:
             longest_first = chosen[np.argsort(-self._pairs.lengths[chosen], kind="stable")]
             pool.each(partial(work, None), list(longest_first[:, None]), threads)
@@ -135,6 +127,15 @@ class SmallProblems:
             pool.each(partial(work, blocks.of_all), list(chosen[:, None]), threads)
         else:
             pool.over_rows(lambda part: work(blocks.of_all, chosen[part]), len(chosen), cycles, 1)
+
+    def _missed(self, table: Solutions, some: Array, tol: float, space: loops.Space) -> Array:
+        """Of some pairs that have just been solved in float32, those that need float64."""
+        if self._per_pair == 1 and tol < table.gaps[0, 0, some[0]] < np.inf:
+            self._check_in_float64(table, some[0], space)
+        missed = some[~(table.gaps[:, :, some] <= tol).all(axis=(0, 1))]
+        if self._per_pair > 1:  # these start afresh, where a single problem goes on
+            table.steps[:, :, missed] = 0
+        return np.asarray(missed)
 
     def _check_in_float64(self, table: Solutions, pair: int, space: loops.Space) -> None:
         """Narrow the gap of the problem last solved in `space` by recomputing its doubtful rows."""

@@ -123,7 +123,7 @@ class GridFits:
         tuner.run([Job(task.settings, partial(self._try, task)) for task in tasks], at_once, pool)
 
     def _are_small(self, operator: KernelOperator, pairs: ClassPairs) -> bool:
-        return bool(small_pairs(operator, pairs, len(self._Cs), self._settings).all())
+        return bool(small_pairs(operator, pairs, len(self._Cs), self._settings, self._pool).all())
 
     def _groups(self, gammas: Sequence[float], operator: KernelOperator) -> list[list[int]]:
         """The folds that can share kernel blocks, as many at a time as memory allows."""

@@ -56,7 +56,7 @@ def test_rough_kernels_and_more_features_are_left_alone(kind, features):
 
 @pytest.mark.parametrize("Model", [SVC, SVR])
 def test_a_fit_on_two_features_meets_tol_in_under_a_pass(Model, capsys, monkeypatch):
-    X, y = blobs(18_000, 2, 2, gap=1) if Model is SVC else wave(18_000, 2)
+    X, y = blobs(24_000, 2, 2, gap=1) if Model is SVC else wave(18_000, 2)
     y = y if Model is SVC else y + np.random.default_rng(0).normal(size=len(y))
     one, two = (Model(gamma=0.2, verbose=True, n_jobs=jobs).fit(X, y) for jobs in (1, 2))
     monkeypatch.setattr("fastml._kernels.interpolation.MOST_FEATURES", 0)

@@ -124,6 +124,8 @@ def test_a_linear_model_stops_changing_as_c_grows(rows):
 
 
 def test_a_margin_lost_in_rounding_reports_a_gap_above_tol():
-    with pytest.warns(ConvergenceWarning, match="margin too thin"):
-        model = NuSVC(nu=0.8).fit(*blobs(200, 2, 1))
-    assert model.gap_ > model.tol
+    model = NuSVC(nu=0.8, warm_start=True)
+    for _ in range(2):  # the second fit starts with hardly any slopes
+        with pytest.warns(ConvergenceWarning, match="margin too thin"):
+            model.fit(*blobs(200, 2, 1))
+        assert model.gap_ > model.tol

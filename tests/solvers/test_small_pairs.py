@@ -10,6 +10,7 @@ from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml import SVC, NuSVC, gram
+from fastml._dual.machines import Machine
 from fastml._multiclass import class_blocks
 from fastml._multiclass.exact import ExactSolver
 from fastml._multiclass.small_problems import SmallProblems
@@ -147,3 +148,42 @@ def test_nu_probabilities_are_those_of_the_general_solver(monkeypatch):
     fast = NuSVC(nu=0.2, probability=True).fit(X, y).predict_proba(X)
     monkeypatch.setattr(SmallProblems, "solve_for_nu", lambda *_: None)
     assert_allclose(fast, NuSVC(nu=0.2, probability=True).fit(X, y).predict_proba(X), atol=0.02)
+
+
+@pytest.mark.parametrize("Model", [SVC, NuSVC])
+@pytest.mark.parametrize("rows", [200, 400])
+def test_max_iter_counts_the_steps_of_every_path_and_precision(Model, rows):
+    X, y = blobs(4 * rows, 4, 6, gap=0.3)
+    model = SVC(C=100) if Model is SVC else NuSVC(nu=0.4)
+    limit = int(0.7 * model.fit(X, y).n_iter_.min())
+    assert limit > 8 * rows  # or no fast path would be taken
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        assert_array_equal(model.set_params(max_iter=limit).fit(X, y).n_iter_, limit)
+
+
+@pytest.mark.parametrize("Model", [SVC, NuSVC])
+def test_the_general_solver_goes_on_from_an_unfinished_pair(Model, general, monkeypatch):
+    X, y = blobs(600, 4, gap=0.5)
+    whole = Model().fit(X, y)
+    limit = 300  # one step for each row of a pair
+    monkeypatch.setattr("fastml._multiclass.small_problems.steps_per_row", lambda *_: 1)
+    starts, solve = [], Machine.solve
+    monkeypatch.setattr(
+        Machine, "solve", lambda *a: starts.append((a[1].guess, a[2].budget.steps)) or solve(*a)
+    )
+    parted = Model().fit(X, y)
+    assert general
+    assert all(guess.any() and steps == limit for guess, steps in starts)
+    assert_allclose(parted.decision_function(X), whole.decision_function(X), atol=1e-2)
+
+
+@pytest.mark.parametrize(("Model", "rows"), [(SVC, 1000), (NuSVC, 600)])
+def test_a_short_max_time_leaves_long_pairs_to_a_solver_that_can_stop(
+    Model, rows, general, monkeypatch
+):
+    X, y = blobs(4 * rows, 4, gap=3)
+    monkeypatch.setattr("fastml._runtime.clock.monotonic", lambda: 0.0)  # time stands still
+    Model(max_time=100).fit(X, y)
+    assert not general
+    Model(max_time=0.1).fit(X, y)
+    assert len(general) == 6

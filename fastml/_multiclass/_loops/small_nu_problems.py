@@ -1,5 +1,7 @@
 """`NuClassification.solve` for many small pairs in one call, on their whole blocks."""
 
+from math import inf
+
 from fastml._arrays import Array
 from fastml._dual._loops.selection import intercept, mass_multiplier, measure_violations
 from fastml._dual._loops.variables import Variables
@@ -40,7 +42,7 @@ def solve_each(
     blocks: Blocks, problems: Problems, results: Results, chosen: Array, tol: float,
     steps_per_row: int, fixed_mass: bool, space: Space, nu: float, scales: Array,
 ) -> None:  # fmt: skip
-    """For one fold and scale. Only a pair that meets `tol` is recorded."""
+    """For one fold and scale, and a `tol` under 1."""
     source, vectors, lists = blocks.parts[0], space.vectors, space.lists
     for place in range(len(chosen)):
         pair = chosen[place]
@@ -57,18 +59,21 @@ def solve_each(
         small.update_for_start(source, block, alpha, gradient, space)
 
         local, aim, steps = Variables(alpha, gradient, low, high, 0.0), tol, 0
+        gap = margin = 0.0
         for _ in range(_TRIES):
             steps += small.descend(
                 source, block, local, fixed_mass, aim, steps_per_row * size - steps, space
             )
             local = Variables(alpha, gradient, low, high, mass_multiplier(local))
             top, bottom, _, _ = measure_violations(local, vectors[GAINS], vectors[LOSSES])
-            gap, margin = top - bottom + small.worst_case_error(space, alpha), -local.epsilon
-            if margin > 0 and gap <= min(tol, min(tol, 1.0) * margin):
-                results.gaps[0, 0, pair], scales[pair] = gap / min(1.0, margin), 1 / margin
-                results.intercepts[0, 0, pair] = intercept(local) / margin
-                results.steps[0, 0, pair] = steps
-                for i in range(size):
-                    results.coefficients[0, 0, lists[SLOT, i], lists[ROW, i]] = alpha[i] / margin
+            gap = (0.0 if top < bottom else top - bottom) + small.worst_case_error(space, alpha)
+            margin = max(-local.epsilon, gap)  # so an unknown margin leaves a gap of 1 or more
+            if not gap > tol * min(1.0, margin):
                 break
-            aim = max(_AIM * min(tol, 1.0) * min(1.0, margin), aim * _DEEPEST_CUT)
+            aim = max(_AIM * tol * min(1.0, -local.epsilon), aim * _DEEPEST_CUT)
+        if 0 < gap < inf:
+            results.gaps[0, 0, pair], scales[pair] = gap / min(1.0, margin), 1 / margin
+            results.intercepts[0, 0, pair] = intercept(local) / margin
+            results.steps[0, 0, pair] = steps
+            for i in range(size):
+                results.coefficients[0, 0, lists[SLOT, i], lists[ROW, i]] = alpha[i] / margin

@@ -46,7 +46,7 @@ class Blocks(NamedTuple):
 
 
 class Results(NamedTuple):
-    """The arrays of `Solutions`, by fold and scale. `coefficients` holds the starts on entry."""
+    """The arrays of `Solutions`, by fold and scale. On entry, they hold starts and steps so far."""
 
     coefficients: Array
     intercepts: Array
@@ -195,7 +195,7 @@ def solve_each(
 
             error, gap, offset, any_at_bound = worst_case_error(space, alpha), inf, 0.0, True
             for scale in range(problems.scales.shape[1]):
-                steps = 0
+                steps = results.steps[fold, scale, pair]
                 if scale and any_at_bound:
                     ratio = problems.scales[pair, scale] / problems.scales[pair, scale - 1]
                     error *= rescale(local, vectors[LINEAR], ratio)
