@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from fastml._arrays import Array
-from fastml._dual._loops.rounds import SMO_STEPS
+from fastml._dual._loops.rounds import SET_PER_FREE, SMO_STEPS, Policy
 from fastml._dual.problem import Settings
 from fastml._kernels.operator import KernelOperator
 from fastml._multiclass.pairs import ClassPairs
@@ -25,6 +25,9 @@ _WHOLE_DENSE_ROWS, _WHOLE_CYCLES = 1300, 5e7  # for the whole blocks of many pai
 _WORTH_PARTING = 100  # short pairs, from longer ones, which take a call each
 _BYTES_PER_VALUE = 16  # of a pair's matrix, which one thread may hold in several forms
 _SOLVING_CYCLES, _CYCLE_RATE = 100, 3e9  # at most, for each value of a matrix; and in a second
+_LONG_BLOCK_STEPS = 8  # for each row; a harder problem gains more from working sets
+# More rounds than these mean slow progress.
+_POLICY = Policy(smallest_set=64, largest_set=1024, rounds=200, shrink_below=0.0)
 _FEWEST_STEPS = 4  # for each row; a lower `max_iter` would mostly be met, and the work be lost
 
 
@@ -61,9 +64,17 @@ def by_length(pairs: ClassPairs, small: Array) -> list[Array]:
     return [chosen for mask in masks if len(chosen := mask.nonzero()[0])]
 
 
-def steps_per_row(rows: int, settings: Settings) -> int:
+def steps_per_row(rows: int, settings: Settings, *, in_one_block: bool = False) -> int:
     """After so many, a small problem goes to the general solver."""
-    return SMO_STEPS if settings.max_iter < 0 else min(SMO_STEPS, settings.max_iter // rows)
+    steps = _LONG_BLOCK_STEPS if in_one_block and rows > WHOLE_ROWS else SMO_STEPS
+    return steps if settings.max_iter < 0 else min(steps, settings.max_iter // rows)
+
+
+def policy_for(rows: int, per_pair: int) -> Policy:
+    """A long pair whose free variables outgrow a working set is left to the general solver."""
+    if rows <= _MOST_ROWS or per_pair > 1:
+        return _POLICY
+    return _POLICY._replace(most_free=int(_POLICY.largest_set / SET_PER_FREE))
 
 
 def most_threads(rows: int, settings: Settings, pool: ThreadPool) -> int:

@@ -24,13 +24,17 @@ from fastml._multiclass._loops import small_nu_problems
 from fastml._multiclass._loops import small_problems as loops
 from fastml._multiclass.class_blocks import ClassBlocks
 from fastml._multiclass.pairs import ClassPairs
-from fastml._multiclass.small_limits import WHOLE_ROWS, most_threads, steps_per_row, take_rounds
+from fastml._multiclass.small_limits import (
+    WHOLE_ROWS,
+    most_threads,
+    policy_for,
+    steps_per_row,
+    take_rounds,
+)
 from fastml._multiclass.solutions import Solutions
 from fastml._runtime.clock import now
 from fastml._runtime.threads import ThreadPool
 
-# More rounds than these mean slow progress.
-_POLICY = rounds.Policy(smallest_set=64, largest_set=1024, rounds=200, shrink_below=0.0)
 _FLOAT32_TOL = 1e-4  # under it, rounding would mostly leave no room
 _GROUP_ROWS = 384  # of classes that share their blocks, if each pair is one problem
 _CYCLES_PER_VALUE, _CALL_CYCLES = 8, 20_000_000  # of a problem's matrix, and between interrupts
@@ -100,13 +104,14 @@ class SmallProblems:
         """In rounds, a batch is one pair."""
         chosen, longest, memory = self._chosen, self._longest, self._settings.cache_bytes
         cycles, last_start = _CYCLES_PER_VALUE * self._per_pair * longest**2, pool.last_start
+        in_one_block = self._per_pair == 1 and not self._in_rounds
+        steps = steps_per_row(longest, self._settings, in_one_block=in_one_block)
 
         def work(blocks: loops.Blocks | None, batch: Array) -> None:
             for part in row_blocks(len(batch), cycles, _CALL_CYCLES):
                 pool.checkpoint()
                 if now() <= last_start:
-                    steps = 1 if pool.out_of_time else steps_per_row(longest, self._settings)
-                    solve(blocks, batch[part], steps)
+                    solve(blocks, batch[part], 1 if pool.out_of_time else steps)
 
         threads = most_threads(longest, self._settings, pool) if longest > WHOLE_ROWS else 0
         if self._in_rounds:
@@ -130,8 +135,11 @@ class SmallProblems:
 
     def _missed(self, table: Solutions, some: Array, tol: float, space: loops.Space) -> Array:
         """Of some pairs that have just been solved in float32, those that need float64."""
-        if self._per_pair == 1 and tol < table.gaps[0, 0, some[0]] < np.inf:
-            self._check_in_float64(table, some[0], space)
+        if self._per_pair == 1 and tol < table.gaps[0, 0, pair := some[0]] < np.inf:
+            gains, losses = space.vectors[loops.GAINS :, : self._pairs.lengths[pair]]
+            if gains.max() - losses.min() > tol:  # it is hard, and not only short of digits
+                return some[:0]
+            self._check_in_float64(table, pair, space)
         missed = some[~(table.gaps[:, :, some] <= tol).all(axis=(0, 1))]
         if self._per_pair > 1:  # these start afresh, where a single problem goes on
             table.steps[:, :, missed] = 0
@@ -168,8 +176,9 @@ class SmallProblems:
         operator, roundings = self._operator, 1.0
         if dtype is np.float32 and (rough := operator.in_float32()):
             operator, roundings = rough, rough.value_errors(self._pairs.order).max() / ROUNDING_32
+        policy = policy_for(self._longest, self._per_pair)
         return workspace_for(
-            operator, self._longest, _POLICY, caches_rows=True, roundings=float(roundings)
+            operator, self._longest, policy, caches_rows=True, roundings=float(roundings)
         )
 
 

@@ -166,7 +166,7 @@ def test_the_general_solver_goes_on_from_an_unfinished_pair(Model, general, monk
     X, y = blobs(600, 4, gap=0.5)
     whole = Model().fit(X, y)
     limit = 300  # one step for each row of a pair
-    monkeypatch.setattr("fastml._multiclass.small_problems.steps_per_row", lambda *_: 1)
+    monkeypatch.setattr("fastml._multiclass.small_problems.steps_per_row", lambda *_, **__: 1)
     starts, solve = [], Machine.solve
     monkeypatch.setattr(
         Machine, "solve", lambda *a: starts.append((a[1].guess, a[2].budget.steps)) or solve(*a)
@@ -187,3 +187,11 @@ def test_a_short_max_time_leaves_long_pairs_to_a_solver_that_can_stop(
     assert not general
     Model(max_time=0.1).fit(X, y)
     assert len(general) == 6
+
+
+def test_long_pairs_with_many_free_variables_are_handed_over_early(general, monkeypatch):
+    X, y = blobs(3700, 4, 20, gap=0.5)
+    made, make = [], SmallProblems._workspace
+    monkeypatch.setattr(SmallProblems, "_workspace", lambda *a: made.append(a[1]) or make(*a))
+    assert kkt_gap(SVC(C=100).fit(X, y), X, y) <= 1e-3
+    assert (len(general), set(made)) == (6, {np.float32})

@@ -4,6 +4,7 @@ The steps are the general solver's own: `measure_violations`, `select_working_se
 block, `optimise`, and a sweep for the gradient. Whatever else comes up is left to that solver.
 """
 
+import sys
 from math import sqrt
 from typing import NamedTuple
 
@@ -28,12 +29,17 @@ _ROW, _IS_CACHED, _WORKING_SET, _PREVIOUS_SET, _WANTED, _PLACES = range(LISTS)
 
 
 class Policy(NamedTuple):
-    """A call ends after `rounds`, or once under `shrink_below` of the variables are violators."""
+    """When a call ends early.
+
+    That is after `rounds`, once under `shrink_below` of the variables are violators, or once over
+    `most_free` are free.
+    """
 
     smallest_set: int
     largest_set: int
     rounds: int
     shrink_below: float
+    most_free: int = sys.maxsize
 
 
 class Workspace(NamedTuple):
@@ -149,7 +155,8 @@ def descend(
     for _ in range(policy.rounds):
         top, bottom, free, violators = measure_violations(variables, gains, losses)
         shrinks = steps > 0 and violators < policy.shrink_below * len(gains)
-        if not top - bottom > target or steps == max_steps or shrinks or slow_size:
+        outgrown = free > policy.most_free
+        if not top - bottom > target or steps == max_steps or shrinks or outgrown or slow_size:
             break
         size = min(max(policy.smallest_set, int(SET_PER_FREE * free)), policy.largest_set)
         chosen = lists[_WORKING_SET][: min(size, len(gains))]
