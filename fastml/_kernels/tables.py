@@ -11,7 +11,7 @@ _NARROW = 64  # features
 _DENSE_FROM = 0.25  # share of stored entries, above which a narrow table is faster dense
 _SPARSE_BELOW = 0.12  # share of nonzeros, below which a wide table is faster sparse
 _WORTH_CONVERTING = 1000  # rows
-# The same for zeros and ones, whose overlaps are counted. Narrower rows have compiled rounds.
+# The same for zeros and ones, whose overlaps are counted. Narrower ones slow many classes down.
 _BINARY_SPARSE_BELOW, _BINARY_ROWS, _BINARY_NARROW = 0.4, 5000, 80
 _WORTH_MERGING = 0.03  # share of repeated rows
 
@@ -26,12 +26,12 @@ def fastest_form(X: Matrix) -> Matrix:
     if sp.issparse(X) or X.shape[1] <= _NARROW or len(X) < _WORTH_CONVERTING:
         return dense_if_narrow(X)
     sample = thinned(X)
-    # A full column may carry an offset, which only dense distances cancel cheaply.
-    if (sample.min(axis=0) > sample.std(axis=0)).any():
-        return X
     is_large = len(X) >= _BINARY_ROWS and X.shape[1] > _BINARY_NARROW
     share = _BINARY_SPARSE_BELOW if is_large and _is_countable(sample) else _SPARSE_BELOW
     if np.count_nonzero(sample) > share * sample.size:
+        return X
+    # A full column may carry an offset, which only dense distances cancel cheaply.
+    if (sample.min(axis=0) > sample.std(axis=0)).any():
         return X
     return sp.vstack([sp.csr_array(X[rows]) for rows in row_blocks(*X.shape)], format="csr")
 
