@@ -327,19 +327,22 @@ def transpose_square(
     return types.none(source, target, types.intp, size), emit
 
 
+def _reduced(builder: Builder, combine: Callable[..., ir.Value], value: ir.Value) -> ir.Value:
+    while (half := value.type.count // 2) > 0:
+        picks = ir.VectorType(_INT32, half)
+        low = builder.shuffle_vector(value, value, picks(list(range(half))))
+        high = builder.shuffle_vector(value, value, picks(list(range(half, 2 * half))))
+        value = combine(builder, low, high)
+    return builder.extract_element(value, _INT32(0))
+
+
 def _reduction(combine: Callable[..., ir.Value]) -> Callable[[Vector], float]:
     @intrinsic
     def reduce(_: Typer, vector: types.Type) -> Intrinsic:
         def emit(
             context: Context, builder: Builder, signature: Signature, args: Values
         ) -> ir.Value:
-            value = args[0]
-            while (half := value.type.count // 2) > 0:
-                picks = ir.VectorType(_INT32, half)
-                low = builder.shuffle_vector(value, value, picks(list(range(half))))
-                high = builder.shuffle_vector(value, value, picks(list(range(half, 2 * half))))
-                value = combine(builder, low, high)
-            return builder.extract_element(value, _INT32(0))
+            return _reduced(builder, combine, args[0])
 
         return vector.dtype(vector), emit
 
@@ -354,6 +357,39 @@ largest = _reduction(larger)
 def place_of_largest(values: Vector, places: Vector) -> int:
     """Of the lanes with the largest value, the largest place."""
     return int(largest(if_greater(largest(values), values, -1.0, places)))
+
+
+def _in_all_lanes(builder: Builder, number: ir.Value, integers: ir.VectorType) -> ir.Value:
+    return _broadcast(builder, builder.trunc(number, integers.element), integers.count)
+
+
+@intrinsic
+def tagged(_: Typer, vector: types.Type, first: types.Type, mask: types.Type) -> Intrinsic:
+    """With the place of its first lane in the last bits, those of `mask`. Infinity may become NaN.
+
+    One maximum then gives both about the largest value and its place, in half the time of two.
+    """
+
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> ir.Value:
+        bits = _as_integers(builder, args[0])
+        tag, kept = (_in_all_lanes(builder, n, bits.type) for n in (args[1], builder.not_(args[2])))
+        return builder.bitcast(builder.or_(builder.and_(bits, kept), tag), args[0].type)
+
+    return vector(vector, types.intp, types.intp), emit
+
+
+@intrinsic
+def tag_of_largest(_: Typer, vector: types.Type, mask: types.Type) -> Intrinsic:
+    """The place of the largest of finite, `tagged` values."""
+
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> ir.Value:
+        bits = _as_integers(builder, args[0])
+        with_lanes = builder.or_(bits, bits.type(list(range(vector.count))))
+        top = _reduced(builder, larger, builder.bitcast(with_lanes, args[0].type))
+        tag = builder.zext(builder.bitcast(top, bits.type.element), args[1].type)
+        return builder.and_(tag, args[1])
+
+    return types.intp(vector, types.intp), emit
 
 
 ROW_LANES = 8  # float64 lanes in which data rows are read

@@ -16,18 +16,20 @@ from fastml._jit.simd import (
     if_greater,
     lane_numbers,
     larger,
-    largest,
     load,
     multiply_add,
     place_of_largest,
     rough_reciprocal,
     store,
+    tag_of_largest,
+    tagged,
 )
 
 WORK_ROWS = 9  # those of `Local`, and two earlier slopes
 MOVE_ROWS = 6  # those of `Local`, the slopes' bases, and two earlier sets of variables
 BASES = 3  # their row
 ROUNDING_32, ROUNDING_64 = 2.0**-23, 1e-15  # a block's values' error, as a share of the largest
+_LOWEST = -1e38  # finite in either precision
 _SHORTEST_WINDOW = 96  # steps between tries to extrapolate, each of which costs a few dozen
 
 
@@ -41,28 +43,26 @@ class Space(NamedTuple):
 
 @inlined
 def _move_and_scan(
-    work: Pointer, offsets: Pointer, pitch: int, row_i: Pointer, row_j: Pointer, step: float
-) -> tuple[int, float]:
-    """Apply a pair's step to the slopes. Return the best riser and its gain."""
-    width, gains = lanes(work, VECTOR_BYTES), filled(work, -inf, VECTOR_BYTES)
-    places = here = lane_numbers(gains)
-    for k in range(0, pitch, width):
+    work: Pointer, offsets: Pointer, pitch: int, mask: int, row_i: Pointer, row_j: Pointer,
+    step: float,
+) -> int:  # fmt: skip
+    """Apply a pair's step to the slopes. Return about the best riser."""
+    gains = tagged(filled(work, _LOWEST, VECTOR_BYTES), 0, mask)
+    for k in range(0, pitch, lanes(work, VECTOR_BYTES)):
         change = load(row_j, k, VECTOR_BYTES) - load(row_i, k, VECTOR_BYTES)
         slope = multiply_add(change, step, load(work, k, VECTOR_BYTES))
         store(work, k, slope)
-        gain = slope + load(offsets, k, VECTOR_BYTES)
-        places = if_greater(gain, gains, here, places)
-        gains = larger(gain, gains)
-        here = here + width
-    return place_of_largest(gains, places), largest(gains)
+        gains = larger(tagged(slope + load(offsets, k, VECTOR_BYTES), k, mask), gains)
+    return tag_of_largest(gains, mask)
 
 
 @inlined
-def _best_faller(work: Pointer, offsets: Pointer, pitch: int) -> int:
+def _best_mover(work: Pointer, offsets: Pointer, pitch: int, sign: float) -> int:
+    """Exactly the best riser, or with a negative sign and their offsets, the best faller."""
     width, gains = lanes(work, VECTOR_BYTES), filled(work, -inf, VECTOR_BYTES)
     places = here = lane_numbers(gains)
     for k in range(0, pitch, width):
-        gain = 0.0 - load(work, k, VECTOR_BYTES) - load(offsets, pitch + k, VECTOR_BYTES)
+        gain = (load(work, k, VECTOR_BYTES) + load(offsets, k, VECTOR_BYTES)) * sign
         places = if_greater(gain, gains, here, places)
         gains, here = larger(gain, gains), here + width
     return place_of_largest(gains, places)
@@ -70,28 +70,18 @@ def _best_faller(work: Pointer, offsets: Pointer, pitch: int) -> int:
 
 @inlined
 def _best_partner(
-    work: Pointer,
-    offsets: Pointer,
-    pitch: int,
-    kernel_row: Pointer,
-    own: float,
-    top: float,
-    flattest: float,
-) -> tuple[float, int]:
+    work: Pointer, offsets: Pointer, pitch: int, mask: int, kernel_row: Pointer, own: float,
+    top: float, flattest: float,
+) -> int:  # fmt: skip
     """The variable whose fall, paired with the riser of `kernel_row`, gains about the most."""
-    width = lanes(work, VECTOR_BYTES)
-    scores = filled(work, 0.0, VECTOR_BYTES)
-    places = here = lane_numbers(scores)
-    for k in range(0, pitch, width):
-        loss = load(work, k, VECTOR_BYTES) + load(offsets, pitch + k, VECTOR_BYTES)
-        profit = top - loss
+    scores = tagged(filled(work, _LOWEST, VECTOR_BYTES), 0, mask)
+    for k in range(0, pitch, lanes(work, VECTOR_BYTES)):
+        profit = top - (load(work, k, VECTOR_BYTES) + load(offsets, k, VECTOR_BYTES))
         diagonals = load(work, pitch + k, VECTOR_BYTES) + own
         curvature = multiply_add(load(kernel_row, k, VECTOR_BYTES), -2.0, diagonals)
         score = profit * abs(profit) * rough_reciprocal(larger(curvature, flattest))
-        places = if_greater(score, scores, here, places)
-        scores = larger(score, scores)
-        here = here + width
-    return largest(scores), place_of_largest(scores, places)
+        scores = larger(tagged(score, k, mask), scores)
+    return tag_of_largest(scores, mask)
 
 
 @inlined
@@ -143,16 +133,23 @@ def optimise(
     old, recent = at(alpha, 4 * pitch), at(alpha, 5 * pitch)
     old_slopes, recent_slopes = at(slopes, 7 * pitch), at(slopes, 8 * pitch)
     window, windows, free_steps = max(_SHORTEST_WINDOW, size // 4), 0, 0
+    mask = width - 1
+    while mask < pitch - 1:
+        mask += mask + 1
     while True:
-        offsets = at(sides, 2 * side * pitch)
+        rises, falls = at(sides, 2 * side * pitch), at(sides, (2 * side + 1) * pitch)
         side ^= fixed_mass  # the sides take turns
-        i, top = _move_and_scan(slopes, offsets, pitch, row_i, row_j, step)
+        i = _move_and_scan(slopes, rises, pitch, mask, row_i, row_j, step)
         # One faller mostly shows for many steps that the gap is open, which spares a search.
         if fixed_mass:
             faller, other_faller = other_faller, faller
-        if not top - (slopes[faller] + offsets[pitch + faller]) > target:
-            faller = _best_faller(slopes, offsets, pitch)
-        bottom = slopes[faller] + offsets[pitch + faller]
+        top, bottom = slopes[i] + rises[i], slopes[faller] + falls[faller]
+        if not top - bottom > target:
+            faller = _best_mover(slopes, falls, pitch, -1.0)
+            bottom = slopes[faller] + falls[faller]
+            if not top - bottom > target:
+                i = _best_mover(slopes, rises, pitch, 1.0)
+                top = slopes[i] + rises[i]
         if free_steps == window and not fixed_mass and top - bottom > target:
             for place in range(extrapolate(local, old, old_slopes, moved) if windows > 1 else 0):
                 _set_offsets(local, moved[place], bases[moved[place]], epsilon, fixed_mass)
@@ -161,17 +158,18 @@ def optimise(
             old, recent, old_slopes, recent_slopes = recent, old, recent_slopes, old_slopes
             windows, free_steps, step = windows + 1, 0, 0.0
             continue
-        score, j, flattest = 0.0, 0, 0.0
-        if top - bottom > target and steps != max_steps:
-            if lazy is not None:
-                fetch_row(lazy, i)
-            row_i, flattest = at(values, i * pitch), rounding * abs(diagonal[i]) + tiny
-            score, j = _best_partner(slopes, offsets, pitch, row_i, diagonal[i], top, flattest)
-        if not score > 0:
+        if not top - bottom > target or steps == max_steps:
             if other_rests:
                 break
             step, other_gap, other_rests = 0.0, top - bottom, True
             continue
+        if lazy is not None:
+            fetch_row(lazy, i)
+        row_i, flattest = at(values, i * pitch), rounding * abs(diagonal[i]) + tiny
+        j = _best_partner(slopes, falls, pitch, mask, row_i, diagonal[i], top, flattest)
+        profit = top - (slopes[j] + falls[j])
+        if not profit > 0:  # the scores are out of range
+            j, profit = faller, top - bottom
         if lazy is not None:
             fetch_row(lazy, j)
         row_j = at(values, j * pitch)
@@ -179,7 +177,7 @@ def optimise(
         # The slope jumps at zero, so a step ends there.
         ceiling, floor = 0.0 if alpha[i] < 0 else high[i], 0.0 if alpha[j] > 0 else low[j]
         room_up, room_down = ceiling - alpha[i], alpha[j] - floor
-        step = min((top - (slopes[j] + offsets[pitch + j])) / curvature, min(room_up, room_down))
+        step = min(profit / curvature, min(room_up, room_down))
         alpha[i] = ceiling if step >= room_up * (1 - SNAP) else alpha[i] + step
         alpha[j] = floor if step >= room_down * (1 - SNAP) else alpha[j] - step
         _set_offsets(local, i, bases[i], epsilon, fixed_mass)
