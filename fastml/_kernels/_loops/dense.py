@@ -89,14 +89,20 @@ def measure_strip(
     out: Pointer,
     pitch: int,
     starts: Pointer,
+    soon: tuple[Pointer, int] | None = None,
 ) -> None:
-    """Measure six rows against one panel. Row r adds to `starts[r]`, into `out[r * pitch:]`."""
+    """Measure six rows against one panel. Row r adds to `starts[r]`, into `out[r * pitch:]`.
+
+    Meanwhile it fetches memory that is needed `soon`: from where, and how much for each feature.
+    """
     x0, x1, x2, x3, x4, x5 = strip
     s0, s1 = filled(panel, starts[0], VECTOR_BYTES), filled(panel, starts[1], VECTOR_BYTES)
     s2, s3 = filled(panel, starts[2], VECTOR_BYTES), filled(panel, starts[3], VECTOR_BYTES)
     s4, s5 = filled(panel, starts[4], VECTOR_BYTES), filled(panel, starts[5], VECTOR_BYTES)
     for feature in range(features):
         column = load(panel, feature * lanes(panel, VECTOR_BYTES), VECTOR_BYTES)
+        if soon is not None:
+            prefetch(soon[0], feature * soon[1])
         s0 = accumulate(measure, s0, column, x0[feature])
         s1 = accumulate(measure, s1, column, x1[feature])
         s2 = accumulate(measure, s2, column, x2[feature])
@@ -163,6 +169,8 @@ def sweep(
     group = max(1, _PANEL_GROUP_BYTES // (features * VECTOR_BYTES))
     group = width * min(group, _TILE_ROW_BYTES // VECTOR_BYTES)
     last, measure = len(rows) - 1, DOT if panels.by_products else formula.measure
+    # While the strips go over one group of panels, each fetches its share of the next.
+    share = min(-(-width // max(1, -(-last // STRIP))), lanes(points, CACHE_LINE))
     for first in range(0, panels.columns, group):
         for top in range(0, len(rows), STRIP):
             a, b, c, d, e, f = six_from(top, last)
@@ -179,7 +187,8 @@ def sweep(
             for column in range(0, used * (top < last), width):
                 panel, out = at(start, column * features), at(tile, column)
                 if measure == DOT:  # each constant measure compiles to its own loop
-                    measure_strip(DOT, strip, panel, features, out, pitch, zeros)
+                    soon = at(panel, (group + top // STRIP * share % width) * features), share
+                    measure_strip(DOT, strip, panel, features, out, pitch, zeros, soon)
                 elif measure == SQUARED_DISTANCE:
                     measure_strip(SQUARED_DISTANCE, strip, panel, features, out, pitch, zeros)
                 else:
