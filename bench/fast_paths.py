@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.datasets import make_classification
 
 from bench.measure import save, seconds
-from bench.synthetic import fingerprints, text_like
+from bench.synthetic import fingerprints, images, text_like
 from fastml import SVC, SVCCV, LinearSVC, NuSVC
 from fastml._kernels.functions import Kernel
 from fastml._kernels.named import NamedOperator
@@ -110,6 +110,12 @@ def binary_rows() -> dict[str, object]:
     return {"path": "Binary rows", "job": "`SVC`, 30,000 rows of 30 entries, 2 classes", **times}
 
 
+def quantised_rows() -> dict[str, object]:
+    fit = partial(SVC(C=10).fit, *images(12_000, 28, 4))
+    times = _with_and_without(fit, ["fastml._kernels.quantised.IS_FASTER"])
+    return {"path": "Quantised rows", "job": "`SVC`, 12,000 rows of 784 greys, 4 classes", **times}
+
+
 def fast_paths() -> list[dict[str, object]]:
     results = []
     for path, model, limits, rows, features, classes in PATHS:
@@ -120,8 +126,8 @@ def fast_paths() -> list[dict[str, object]]:
         fit = partial(model.fit, X / X.std(), y)
         job = f"`{type(model).__name__}`, {rows:,} rows, {features} features, {classes} classes"
         results.append({"path": path, "job": job, **_with_and_without(fit, limits)})
-    others = whole_matrix(), binary_rows(), few_sparse_rows(), one_row(), candidates()
-    return [*results[:3], texts(), *results[3:], *others]
+    others = whole_matrix, binary_rows, quantised_rows, few_sparse_rows, one_row, candidates
+    return [*results[:3], texts(), *results[3:], *(other() for other in others)]
 
 
 if __name__ == "__main__":

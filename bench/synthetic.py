@@ -37,6 +37,15 @@ def text_like(rows: int, features: int, entries: int, seed: int = 0) -> tuple[sp
     return X, (X @ rng.normal(size=features) + rng.normal(size=rows) / 3 > 0).astype(int)
 
 
+def images(rows: int, side: int, classes: int) -> tuple[Array, Array]:
+    """Squares of 256 greys from 0 to 1. Each class has its own mixture of a few patterns."""
+    rng = np.random.default_rng(0)
+    y = rng.permutation(rows) % classes
+    mixtures = rng.normal(size=(classes, 12))[y] + rng.normal(size=(rows, 12))
+    shades = mixtures @ rng.normal(size=(12, side**2)) + 2 * rng.normal(size=(rows, side**2))
+    return np.rint(np.clip(100 + 15 * shades, 0, 255)) / 255, y
+
+
 def fingerprints(rows: int, features: int, entries: int) -> tuple[sp.csr_array, Array]:
     """As `text_like`, with every entry 1, and labels from a plane."""
     X, rng = text_like(rows, features, entries)[0], np.random.default_rng(1)

@@ -3,7 +3,7 @@
 A `Vector` is a fixed number of bytes of float32 or float64. LLVM splits it over as many registers
 as the processor needs, so the same loop serves SSE, AVX2, AVX-512 and NEON. The operators
 `+ - * /` and `abs` work lane by lane, and a plain number stands for itself in every lane. A vector
-of unsigned integers can only be added to another, and `converted`.
+of integers can only be added, subtracted and `converted`, and take part in a `multiply_add`.
 """
 
 import operator
@@ -91,20 +91,42 @@ def _lanewise(emit: Callable[..., ir.Value]) -> Callable[..., ir.Value]:
     return emit
 
 
-def _add(builder: Builder, a: ir.Value, b: ir.Value) -> ir.Value:
-    return builder.add(a, b) if isinstance(a.type.element, ir.IntType) else builder.fadd(a, b)
+def _is_whole(x: ir.Value) -> bool:
+    return isinstance(x.type.element, ir.IntType)
 
 
-_define(operator.add, 2, _add)
-_define(operator.sub, 2, ir.IRBuilder.fsub)
+def _magnitude(builder: Builder, x: ir.Value) -> ir.Value:
+    if _is_whole(x):
+        zeros = x.type(None)
+        return builder.select(builder.icmp_signed("<", x, zeros), builder.sub(zeros, x), x)
+    return _call_llvm(builder, "fabs", x.type, x)
+
+
+def _products_of_halves(builder: Builder, a: ir.Value, b: ir.Value) -> ir.Value:
+    """Added up in each lane. x86 has one instruction for this, which LLVM knows by this form."""
+    count = 2 * a.type.count
+    halves, wide = ir.VectorType(ir.IntType(16), count), ir.VectorType(_INT32, count)
+    products = builder.mul(*(builder.sext(builder.bitcast(x, halves), wide) for x in (a, b)))
+    picks = (a.type(list(range(first, count, 2))) for first in (0, 1))
+    return builder.add(*(builder.shuffle_vector(products, products, own) for own in picks))
+
+
+_define(
+    operator.add, 2, lambda builder, a, b: (builder.add if _is_whole(a) else builder.fadd)(a, b)
+)
+_define(
+    operator.sub, 2, lambda builder, a, b: (builder.sub if _is_whole(a) else builder.fsub)(a, b)
+)
 _define(operator.mul, 2, ir.IRBuilder.fmul)
 _define(operator.truediv, 2, ir.IRBuilder.fdiv)
-_define(abs, 1, lambda builder, a: _call_llvm(builder, "fabs", a.type, a))
+_define(abs, 1, _magnitude)
 
 
 @_lanewise
 def multiply_add(builder: Builder, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
-    """a * b + c, fused where the processor can."""
+    """a * b + c, fused where the processor can. An int32 lane of a or b holds two int16."""
+    if _is_whole(a):
+        return builder.add(c, _products_of_halves(builder, a, b))
     return _call_llvm(builder, "fmuladd", a.type, a, b, c)
 
 
@@ -268,12 +290,16 @@ def converted(_: Typer, vector: types.Type, like: types.Type) -> Intrinsic:
 
 @intrinsic
 def store(_: Typer, pointer: types.Type, offset: types.Type, vector: types.Type) -> Intrinsic:
+    """The types must agree, except that int32 may be rounded to float32."""
+    rounds = (vector.dtype, pointer.dtype) == (types.int32, types.float32)
+
     def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> ir.Value:
-        address = builder.bitcast(builder.gep(args[0], [args[1]]), args[2].type.as_pointer())
-        builder.store(args[2], address, align=1)
+        kind = ir.VectorType(context.get_value_type(pointer.dtype), vector.count)
+        address = builder.bitcast(builder.gep(args[0], [args[1]]), kind.as_pointer())
+        builder.store(builder.sitofp(args[2], kind) if rounds else args[2], address, align=1)
         return context.get_dummy_value()
 
-    if pointer.dtype != vector.dtype:
+    if pointer.dtype != vector.dtype and not rounds:
         return None
     return types.none(pointer, types.intp, vector), emit
 

@@ -29,6 +29,7 @@ from fastml._kernels.points import (
     summed_both_ways,
     summed_into,
 )
+from fastml._kernels.quantised import quantised
 from fastml._kernels.shared import READING_CYCLES, SharedRows
 from fastml._kernels.tables import dense_if_narrow, first_equal_rows
 from fastml._runtime.threads import ThreadPool
@@ -313,7 +314,7 @@ class NamedOperator(KernelOperator):
     @cached_property
     def _float32_copy(self) -> KernelOperator | None:
         with np.errstate(over="ignore", invalid="ignore"):
-            points = self._rows.in_float32()
+            points = quantised(self._rows) or self._rows.in_float32()
             rough = NamedOperator(self._kernel, points, points)
             return rough if suits_float32(self._kernel, points.norms, rough._roundings) else None
 

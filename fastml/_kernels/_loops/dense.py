@@ -2,6 +2,7 @@
 
 The columns are packed once into *panels*, each one vector wide and laid out feature by feature.
 The rows are read where they lie, six at a time, so that a strip of sums stays in registers.
+Points of int32 are `QuantisedPoints`: they have two features in each number, and only dot products.
 """
 
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from fastml._jit.simd import (
     multiply_add,
     smaller,
     store,
+    transpose_square,
 )
 from fastml._kernels._loops.tiles import (
     STRIP,
@@ -40,7 +42,8 @@ from fastml._kernels._loops.transforms import (
 _TILE_ROW_BYTES = 2048  # a strip's tile then fills a third of the first cache
 _TILE_BYTES = STRIP * _TILE_ROW_BYTES
 _PACKED_FEATURES = 128  # at a time, so that their part of a panel stays in the first cache
-_AHEAD = 4  # scattered rows that are fetched early
+_SQUARE_BYTES = 32
+_AHEAD = 16  # scattered rows that are fetched early
 _PANEL_GROUP_BYTES = 256 * 1024  # what every strip reads again should stay in the second cache
 
 
@@ -57,17 +60,25 @@ class Panels(NamedTuple):
 def pack(points: Array, columns: Array, panels: Array) -> None:
     """Fill `panels[p, feature, lane]` from the points listed in `columns`; pad with the last."""
     features, width = points.shape[1], panels.shape[2]  # as a constant, it is slow to compile
+    side, last = lanes(points, _SQUARE_BYTES), len(columns) - 1
     for top in range(0, panels.shape[0] * width, width):
         for first in range(0, features, _PACKED_FEATURES):
-            count, last = min(_PACKED_FEATURES, features - first), len(columns) - 1
+            count = min(_PACKED_FEATURES, features - first)
+            panel, whole = at(panels, top * features + first * width), count & -side
             for lane in range(width):
                 source = at(points, columns[min(top + lane, last)] * features + first)
                 soon = at(points, columns[min(top + lane + _AHEAD, last)] * features + first)
                 for feature in range(0, count, lanes(points, CACHE_LINE)):
                     prefetch(soon, feature)
-                target = at(panels, top * features + first * width + lane)
-                for feature in range(count):
-                    target[feature * width] = source[feature]
+                # Whole squares are copied as they lie, and turned afterwards.
+                line = at(panel, (lane & (side - 1)) * width + (lane & -side))
+                for feature in range(0, whole, side):
+                    store(line, feature * width, load(source, feature, _SQUARE_BYTES))
+                for feature in range(whole, count):
+                    panel[feature * width + lane] = source[feature]
+            for feature in range(0, whole, side):
+                for corner in range(feature * width, (feature + 1) * width, side):
+                    transpose_square(at(panel, corner), at(panel, corner), width, _SQUARE_BYTES)
 
 
 @inlined
@@ -164,7 +175,7 @@ def sweep(
     formula: Formula, points: Array, norms: Array, rows: Array, panels: Panels, output: Output
 ) -> None:
     """Evaluate K[rows, the packed columns]. `norms` are the points' own, for `by_products`."""
-    tile, zeros = on_stack(points, _TILE_BYTES), on_stack(points, STRIP_BYTES)
+    tile, zeros = on_stack(norms, _TILE_BYTES), on_stack(points, STRIP_BYTES)
     features, width = points.shape[1], lanes(points, VECTOR_BYTES)
     group = max(1, _PANEL_GROUP_BYTES // (features * VECTOR_BYTES))
     group = width * min(group, _TILE_ROW_BYTES // VECTOR_BYTES)
