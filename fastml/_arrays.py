@@ -4,6 +4,7 @@ import copy
 import ctypes
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -20,6 +21,7 @@ _Count = TypeVar("_Count", int, Array)
 
 _CACHE_LINE = 64
 _BLOCK_SIZE = 1 << 18  # elements
+_SHORT_ORDER = 4095  # a solver needs one in each round
 _WORTH_ALIGNING = 16_384  # bytes; finding an array's address costs more than small ones gain
 
 
@@ -95,6 +97,14 @@ def rough_argsort(values: Array) -> Array:
 
 def mixed_order(count: int) -> Array:
     """A fixed permutation that parts neighbours."""
+    if count > _SHORT_ORDER:
+        return rough_argsort(scattered(np.arange(count)))
+    longer = _short_order(1 << count.bit_length())
+    return longer.compress(longer < count)
+
+
+@cache
+def _short_order(count: int) -> Array:
     return rough_argsort(scattered(np.arange(count)))
 
 

@@ -41,9 +41,9 @@ class Duplicates:
         partial = sizes < self.bounds[originals]
         shares[ends[partial & (counts == 1)] - 1] = sizes[partial & (counts == 1)]
         for group in np.flatnonzero(partial & (counts > 1)).tolist():
-            left = sizes[group]
-            for place in range(ends[group] - counts[group], ends[group]):
-                shares[place] = min(left, shares[place])
-                left -= shares[place]
+            left, place, end = sizes.item(group), int(ends[group] - counts[group]), ends[group]
+            while place < end - 1 and left > (share := shares.item(place)):
+                left, place = left - share, place + 1
+            shares[place], shares[place + 1 : end] = min(left, shares[place]), 0
         signs = np.repeat(np.sign(coefficients), counts)
         return rows[shares > 0], (signs * shares)[shares > 0]

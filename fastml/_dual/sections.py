@@ -9,6 +9,7 @@ from operator import call
 
 import numpy as np
 
+from fastml._algebra.equal_keys import first_equal
 from fastml._arrays import Array, scattered
 from fastml._dual._loops.variables import Variables
 from fastml._dual.active_set import ActiveSet
@@ -20,6 +21,7 @@ ROUNDS = 64  # at most, before all sections catch up
 _MOST_SECTIONS = 6
 _SETS_PER_SECTION = 10  # fewer would leave selection too little choice
 _OUTGROWN = 4  # sets per section; sets grow with the free variables, and then sections are ended
+_NONE = np.empty(0, np.int64)
 _FEWEST_CYCLES = 1e7  # of a round's update; a shorter one does not repay the bookkeeping
 
 
@@ -35,13 +37,16 @@ def section_count(active: ActiveSet, size: int) -> int:
 class _Section:
     """Some rising `places` of the active set, and the moves that their `gradient` has not seen."""
 
-    def __init__(self, active: ActiveSet, places: Array) -> None:
-        self._active, self.places, rows = active, places, active.kernel_rows
+    def __init__(self, active: ActiveSet, places: Array, positions: Array) -> None:
+        """`positions` gets each of these variables' position in this section."""
+        self._active, self._positions, rows = active, positions, active.kernel_rows
         self._product = rows.operator.product_into(rows.rows[places], rows.pool)
         self._table = np.empty((4, len(places) + LARGEST_SET))  # with room for a working set
+        self._places = np.append(places, np.empty(LARGEST_SET, np.int64))
         for own, whole in zip(self._table, active.variables[:4], strict=True):
             own[: len(places)] = whole[places]
-        self.gradient = self._table[1, : len(places)]
+        self.places, self.gradient = self._places[: len(places)], self._table[1, : len(places)]
+        positions[places] = np.arange(len(places))
         self.unseen: list[tuple[Array, Array]] = []
         self.sums_of_moves, self.kernel_values = np.zeros(2), 0
 
@@ -49,35 +54,33 @@ class _Section:
     def values_behind(self) -> int:
         return len(self.places) * sum(len(moved) for moved, _ in self.unseen)
 
-    def catch_up(self, postponed: Array | None = None) -> None:
+    def catch_up(self, postponed: Array = _NONE) -> None:
         """With all unseen moves, except those of the `postponed` variables."""
         if not self.unseen:
             return
-        moved, moves = map(np.concatenate, zip(*self.unseen, strict=True))
-        moved, repeats = np.unique(moved, return_inverse=True)
-        moves, self.unseen = np.bincount(repeats, moves), []
-        if postponed is not None:
-            waits = np.isin(moved, postponed, kind="table")
-            self.unseen.append((moved[waits], moves[waits]))
-            moved, moves = moved[~waits], moves[~waits]
+        first = postponed, np.zeros(len(postponed))
+        moved, moves = map(np.concatenate, zip(first, *self.unseen, strict=True))
+        moves = np.bincount(first_equal(moved), moves)
+        (some,) = moves.nonzero()
+        waiting, some = some[: (count := some.searchsorted(len(postponed)))], some[count:]
+        self.unseen, moves = [(moved[waiting], moves[waiting])], moves[some]
         self.sums_of_moves += ErrorBound.sums_of(moves)
-        self.kernel_values += len(self.places) * len(moved)
-        self._product(self._active.kernel_rows.rows[moved], -moves, self.gradient)
+        self.kernel_values += len(self.places) * len(some)
+        self._product(self._active.kernel_rows.rows[moved[some]], -moves, self.gradient)
 
     def joined_by(self, working_set: Array) -> tuple[ActiveSet, Array, Array]:
         """These variables and the working set's, their places, and where that set is among them."""
-        active, own = self._active, len(self.places)
-        positions = np.searchsorted(self.places, working_set)
+        active, own, positions = self._active, len(self.places), self._positions[working_set]
         is_outside = self.places.take(positions, mode="clip") != working_set
-        outside = working_set[is_outside]
-        table = self._table[:, : own + len(outside)]
-        positions[is_outside] = np.arange(own, own + len(outside))
-        table[0, :own] = active.variables.alpha[self.places]
-        table[:, own:] = [whole[outside] for whole in active.variables[:4]]
-        alpha, gradient, low, high = table
+        size = own + len(outside := working_set[is_outside])
+        self._places[own:size], positions[is_outside] = outside, np.arange(own, size)
+        alpha, gradient, low, high = table = self._table[:, :size]
+        active.variables.alpha.take(self.places, out=alpha[:own], mode="clip")
+        for row, whole in zip(table, active.variables[:4], strict=True):
+            row[own:] = whole[outside]
         variables = Variables(alpha, gradient, low, high, active.variables.epsilon)
         candidates = ActiveSet(variables, active.kernel_rows, active.fixed_mass)
-        return candidates, np.concatenate([self.places, outside]), positions
+        return candidates, self._places[:size], positions
 
 
 class SectionRounds:
@@ -89,8 +92,9 @@ class SectionRounds:
     ) -> None:  # fmt: skip
         self._active, self._solver, self._context = active, solver, context
         numbers = (scattered(np.arange(active.size)) * count).astype(np.uint8)
+        positions = np.empty(active.size, np.int64)
         self._sections = context.pool.map(
-            lambda number: _Section(active, np.flatnonzero(numbers == number)), range(count)
+            lambda own: _Section(active, np.flatnonzero(numbers == own), positions), range(count)
         )
         # The first round must see the worst pair, which may lie in two sections.
         self.working_set = active.select_worst(self._set_size(active), working_set)

@@ -19,13 +19,11 @@ from fastml._kernels.functions import RowScales
 # sweep(points, rows, output) evaluates the kernel between those rows and the prepared columns.
 Sweep = Callable[["Points", Array, Output], None]
 
-_COMMON_SHARE = 0.07  # of the columns; a feature in more is cheaper dense than as postings
 _BYTE_COST = 0.25  # of a dense value in a table of bytes, beside one in a table of floats
 _WIDE = 32  # features; with fewer, differences cost little more than products
 _USUAL_REACH, _LARGEST_REACH = 4.0, 64.0  # gamma x norm; products then lose two digits at most
 _CENTRED_AT_ONCE = 1 << 14  # values
 _FEW_ENTRIES = 1 << 15
-_SMALL_TABLE = 1 << 17  # entries; within the second cache, every feature may be dense
 # What fills the unused fields of an `Output`, so that its type stays the same.
 _UNUSED = {
     np.dtype(dtype): Output(
@@ -228,20 +226,21 @@ class SparsePoints(Points):
         return bool((thinned(entries) == 1).all() and (entries == 1).all())  # most fail the sample
 
     def _index(self, columns: Array) -> sparse.Index:
-        counts = np.zeros(self.shape[1] + 1, np.int64)
-        sparse.count_features(self.compiled, columns, counts)
         dtype, cost = (np.dtype(np.uint8), _BYTE_COST) if self._is_binary else (self.dtype, 1.0)
-        small = cost * np.count_nonzero(counts) * len(columns) <= _SMALL_TABLE
-        common = np.flatnonzero(counts >= (1 if small else cost * len(columns) * _COMMON_SHARE))
-        dense_place = np.full(len(counts), -1, np.int32)
-        dense_place[common], counts[common] = np.arange(len(common)), 0
-        ends, width = np.cumsum(counts), sparse.PANEL_BYTES // self.dtype.itemsize
-        norms = np.zeros(round_up(len(columns), width), self.dtype)
-        norms[: len(columns)] = self.compiled.norms[columns]
-        table = aligned_empty((len(norms) // width, len(common), width), dtype)
+        ends, width = (
+            np.zeros(self.shape[1] + 1, np.int64),
+            sparse.PANEL_BYTES // self.dtype.itemsize,
+        )
+        dense_place, norms = (
+            np.empty(len(ends), np.int32),
+            np.zeros(round_up(len(columns), width), self.dtype),
+        )
+        common, rare, largest_norm = sparse.plan_index(
+            self.compiled, columns, cost, dense_place, ends, norms
+        )
+        table = aligned_empty((len(norms) // width, common, width), dtype)
         table.fill(0)
-        postings = np.empty(ends[-1] + 1, np.int32), np.empty(ends[-1], dtype)
-        largest_norm = float(norms.max(initial=0))
+        postings = np.empty(rare + 1, np.int32), np.empty(rare, dtype)
         index = sparse.Index(columns, norms, largest_norm, dense_place, table, ends, *postings)
         sparse.fill_index(self.compiled, index)
         return index

@@ -3,6 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 
+from fastml._algebra.equal_keys import first_equal
 from fastml._algebra.hashed_features import HASHED_FROM
 from fastml._arrays import Array, Matrix, as_dense, row_blocks, thinned
 from fastml._kernels._loops.sparse import LARGEST_COUNT
@@ -93,13 +94,8 @@ def first_equal_rows(X: Matrix, targets: Array, fingerprints: Array) -> Array | 
     ordered = np.sort(fingerprints)
     if np.count_nonzero(ordered[1:] == ordered[:-1]) < _WORTH_MERGING * len(ordered):
         return None
-    order = np.argsort(fingerprints)
-    starts = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]])
-    originals = np.empty(len(order), np.int64)
-    originals[order] = np.repeat(
-        np.minimum.reduceat(order, starts), np.diff(starts, append=len(order))
-    )
-    copies = np.flatnonzero(originals != np.arange(len(order)))
+    originals = first_equal(fingerprints)
+    copies = np.flatnonzero(originals != np.arange(len(originals)))
     for part in row_blocks(len(copies), X.size / X.shape[0]):
         rows = copies[part]
         different = X[rows] != X[originals[rows]]

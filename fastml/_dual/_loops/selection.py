@@ -5,7 +5,7 @@ from math import copysign, inf
 from fastml._arrays import Array
 from fastml._dual._loops.variables import Variables, fall_offset, is_free, rise_offset
 from fastml._jit.decorators import helper, inlined, native
-from fastml._jit.pointers import Pointer, at, lanes
+from fastml._jit.pointers import CACHE_LINE, Pointer, at, lanes
 from fastml._jit.simd import VECTOR_BYTES, filled, larger, largest, load, smaller, total
 
 _AT_BOUND = 1e-12  # of the largest variable: closer than this is rounding
@@ -111,16 +111,22 @@ def select_working_set(
     fall_keys, fallers = at(key_space, quota), at(chosen, quota)
     for place in range(quota):
         rise_keys[place], fall_keys[place], risers[place], fallers[place] = bottom, -top, -1, -1
-    middle = (top + bottom) / 2
-    for v in range(len(gains)):
-        gain, loss = gains[v], losses[v]
-        if (gain > rise_keys[0]) | (-loss > fall_keys[0]):
-            # A variable that can go both ways competes only on the side where it is worse.
-            if gain - middle > middle - loss:
-                if gain > rise_keys[0]:
-                    _replace_least(rise_keys, risers, quota, gain, v)
-            elif -loss > fall_keys[0]:
-                _replace_least(fall_keys, fallers, quota, -loss, v)
+    middle, width = (top + bottom) / 2, lanes(gains, CACHE_LINE)
+    for first in range(0, len(gains), width):
+        if first + width <= len(gains):  # most hold no candidate
+            rising = load(at(gains, 0), first, CACHE_LINE) - rise_keys[0]
+            falling = -fall_keys[0] - load(at(losses, 0), first, CACHE_LINE)
+            if not largest(larger(rising, falling)) > 0:
+                continue
+        for v in range(first, min(first + width, len(gains))):
+            gain, loss = gains[v], losses[v]
+            if (gain > rise_keys[0]) | (-loss > fall_keys[0]):
+                # A variable that can go both ways competes only on the side where it is worse.
+                if gain - middle > middle - loss:
+                    if gain > rise_keys[0]:
+                        _replace_least(rise_keys, risers, quota, gain, v)
+                elif -loss > fall_keys[0]:
+                    _replace_least(fall_keys, fallers, quota, -loss, v)
 
     count = 0
     for place in range(2 * quota):

@@ -38,6 +38,8 @@ TILE_ROWS, TILE_ROW_BYTES = 128, 12288 + 256
 # times smaller than the norms. Such pairs are measured entry by entry.
 CANCELLATION_LIMIT = 32.0
 LARGEST_COUNT = 255  # in a byte
+_COMMON_SHARE = 0.07  # of the columns; a feature in more is cheaper dense than as postings
+_SMALL_TABLE = 1 << 17  # entries; within the second cache, every feature may be dense
 _FEWEST_SHARING = 16  # rows; fewer leave most of a panel unread, and fetch none of it ahead
 _ROWS_AHEAD = 6
 _LISTS_AHEAD = 6  # a short posting list takes less time to use than to fetch
@@ -80,15 +82,34 @@ class Scratch(NamedTuple):
 
 
 @native
-def count_features(points: Csr, columns: Array, counts: Array) -> None:
+def plan_index(
+    points: Csr, columns: Array, cost: float, dense_place: Array, ends: Array, norms: Array
+) -> tuple[int, int, float]:
+    """Fill those three, of which `ends` must be zeros. `cost` is that of a value in the table.
+
+    Returns the number of common features, the number of postings, and the largest norm.
+    """
     indptr, indices, last = at(points.indptr, 0), at(points.indices, 0), len(columns) - 1
+    counts, largest_norm, used, common, postings = at(ends, 0), 0.0, 0, 0, 0
     for place in range(len(columns)):
         prefetch(indptr, columns[min(place + 2 * _ROWS_AHEAD, last)])
         soon = indptr[columns[min(place + _ROWS_AHEAD, last)]]
         prefetch(indices, soon)
         prefetch(at(points.data, 0), soon)  # for `fill_index`
         for entry in range(indptr[columns[place]], indptr[columns[place] + 1]):
-            at(counts, 0)[indices[entry]] += 1
+            counts[indices[entry]] += 1
+        norms[place] = points.norms[columns[place]]
+        largest_norm = max(largest_norm, norms[place])
+    for feature in range(len(ends)):
+        used += counts[feature] != 0
+    size = cost * len(columns)
+    fewest = 1.0 if size * used <= _SMALL_TABLE else size * _COMMON_SHARE
+    for feature in range(len(ends)):
+        is_common = counts[feature] >= fewest
+        at(dense_place, 0)[feature] = common if is_common else -1
+        common, postings = common + is_common, postings + (0 if is_common else counts[feature])
+        counts[feature] = postings
+    return common, postings, largest_norm
 
 
 @native
