@@ -21,7 +21,6 @@ ROUNDS = 64  # at most, before all sections catch up
 _MOST_SECTIONS = 6
 _SETS_PER_SECTION = 10  # fewer would leave selection too little choice
 _OUTGROWN = 4  # sets per section; sets grow with the free variables, and then sections are ended
-_NONE = np.empty(0, np.int64)
 _FEWEST_CYCLES = 1e7  # of a round's update; a shorter one does not repay the bookkeeping
 
 
@@ -54,10 +53,11 @@ class _Section:
     def values_behind(self) -> int:
         return len(self.places) * sum(len(moved) for moved, _ in self.unseen)
 
-    def catch_up(self, postponed: Array = _NONE) -> None:
+    def catch_up(self, postponed: Array | None = None) -> None:
         """With all unseen moves, except those of the `postponed` variables."""
         if not self.unseen:
             return
+        postponed = self.places[:0] if postponed is None else postponed
         first = postponed, np.zeros(len(postponed))
         moved, moves = map(np.concatenate, zip(first, *self.unseen, strict=True))
         moves = np.bincount(first_equal(moved), moves)

@@ -34,6 +34,23 @@ def test_a_set_has_the_worst_pair_and_no_variable_twice(rows, size, free_share, 
     assert len(set(chosen)) == len(chosen) <= size
 
 
+@given(
+    st.integers(401, 3000), st.integers(2, 400), st.integers(0, 99),
+    st.sampled_from([lambda x: x, np.rint, np.sort, np.sign, lambda x: np.exp(90 * x) * np.sign(x)]),
+)  # fmt: skip
+def test_a_set_without_a_sample_has_exactly_the_worst(rows, size, seed, shape):
+    rng = np.random.default_rng(seed)
+    slopes, can_rise = shape(rng.normal(size=rows)), rng.integers(2, size=rows)
+    operator = NamedOperator.of(Kernel("rbf", 1.0), np.zeros((rows, 1)))
+    kernel_rows = KernelRows(operator, np.arange(rows), ThreadPool(1))
+    active = ActiveSet(at_zero(slopes, can_rise.astype(float)), kernel_rows, False)
+    expected, active.free = [], size
+    for keys, least in (active.gains, active.bottom), (-active.losses, -active.top):
+        worst = np.argsort(-keys, kind="stable")[: size // 2]
+        expected += sorted(worst[keys[worst] > least])
+    assert_array_equal(active.select_worst(size, np.arange(0)), expected)
+
+
 def test_a_set_has_a_pair_on_one_side_when_the_sides_tie():
     signs, rows = np.repeat([1.0, -1.0], 20_000), np.arange(40_000)
     alpha = signs * (rows % 2)

@@ -163,7 +163,7 @@ def descend(
         if size < len(gains):
             previous = lists[_PREVIOUS_SET][: workspace.previous_size[0]]
             size = select_working_set(
-                variables, gains, losses, top, bottom, free, previous, chosen, space.moves[0]
+                variables, gains, losses, top, bottom, free, previous, chosen, space.moves
             )
             chosen = chosen[:size]
         else:

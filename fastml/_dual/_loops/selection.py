@@ -6,12 +6,23 @@ from fastml._arrays import Array
 from fastml._dual._loops.variables import Variables, fall_offset, is_free, rise_offset
 from fastml._jit.decorators import helper, inlined, native
 from fastml._jit.pointers import CACHE_LINE, Pointer, at, lanes
-from fastml._jit.simd import VECTOR_BYTES, filled, larger, largest, load, smaller, total
+from fastml._jit.simd import (
+    VECTOR_BYTES,
+    filled,
+    if_greater,
+    larger,
+    largest,
+    load,
+    smaller,
+    store,
+    total,
+)
 
 _AT_BOUND = 1e-12  # of the largest variable: closer than this is rounding
 _FEWEST_SETS = 4  # an active set is sampled only if it is larger than so many working sets
 _MOST_SAMPLED = 30_000  # variables; with more, a sample's needless moves cost more than rounds
 _WORST_SHARE = 0.2  # of a working set, which always goes to the worst violators
+_CANDIDATES = 3  # times a quota, which are listed before the best are picked out
 _DRAWS = 32  # at most, for each place in the sample
 _GOLDEN_SECTION = 0.618033988749895  # steps of this length spread evenly around a circle
 NEARLY_VIOLATING = 0.05  # of the gap; the moves of others may well move such a variable
@@ -71,29 +82,71 @@ def mass_multiplier(variables: Variables) -> float:
 
 
 @helper
-def _replace_least(keys: Pointer, items: Pointer, size: int, key: float, item: int) -> None:
-    """Put an item in place of the root of a min-heap."""
-    parent, child = 0, 1
-    while child < size:
-        if child + 1 < size:
-            child += keys[child + 1] < keys[child]
-        if keys[child] >= key:
-            break
-        keys[parent], items[parent] = keys[child], items[child]
-        parent, child = child, 2 * child + 1
-    keys[parent], items[parent] = key, item
+def _keep_largest(
+    keys: Pointer, items: Pointer, count: int, quota: int, least: float, most: float
+) -> float:
+    """Move `quota` of the keys to the front, and of equal ones the first. Returns the least.
+
+    It bisects between two bounds of the keys. A heap would mispredict a branch for each level.
+    """
+    below, above = filled(keys, -inf, VECTOR_BYTES), 0
+    store(keys, count, below)
+    while least < most:
+        middle = least / 2 + most / 2
+        middle = middle if least <= middle < most else least
+        counts, next_up, next_down = filled(keys, 0.0, VECTOR_BYTES), below, below
+        for first in range(0, count, lanes(keys, VECTOR_BYTES)):
+            some = load(keys, first, VECTOR_BYTES)
+            counts = counts + if_greater(some, middle, 1.0, 0.0)
+            next_up = larger(if_greater(some, middle, 0.0 - some, -inf), next_up)
+            next_down = larger(if_greater(some, middle, -inf, some), next_down)
+        if total(counts) >= quota:
+            least = -largest(next_up)
+        else:
+            most, above = largest(next_down), int(total(counts))
+    kept, ties = 0, quota - above
+    for place in range(count):
+        key = keys[kept] = keys[place]
+        items[kept], ties = items[place], ties - (key == least)
+        kept += (key > least) | (key == least) & (ties >= 0)
+    return least
+
+
+@helper
+def _list_worst(
+    gains: Array, losses: Array, top: float, bottom: float, sign: float, quota: int, out: Pointer,
+    scratch: Array,
+) -> int:  # fmt: skip
+    """Up to `quota` risers, or with a negative sign fallers. Returns their number."""
+    keys, items = at(scratch, 0), at(scratch, scratch.shape[1] * len(scratch) // 2)
+    slopes, middle = at(gains, 0) if sign > 0 else at(losses, 0), (top + bottom) / 2
+    least, most = (bottom, top) if sign > 0 else (-top, -bottom)
+    count, width = 0, lanes(gains, CACHE_LINE)
+    for first in range(0, len(gains) * (quota > 0), width):
+        stop = min(first + width, len(gains))
+        if stop - first < width or largest(load(slopes, first, CACHE_LINE) * sign) > least:
+            for v in range(first, stop):
+                keys[count], items[count] = sign * slopes[v], v
+                # A variable that can go both ways competes only on the side where it is worse.
+                is_riser = at(gains, 0)[v] - middle > middle - at(losses, 0)[v]
+                count += (sign * slopes[v] > least) & (is_riser == (sign > 0))
+        if count > (quota if stop == len(gains) else _CANDIDATES * quota):
+            least, count = _keep_largest(keys, items, count, quota, least, most), quota
+    for place in range(count):
+        out[place] = items[place]
+    return count
 
 
 @native
 def select_working_set(
     variables: Variables, gains: Array, losses: Array, top: float, bottom: float,
-    free: int, previous: Array, chosen: Array, key_space: Array,
+    free: int, previous: Array, chosen: Array, scratch: Array,
 ) -> int:  # fmt: skip
     """Fill `chosen` with the worst violators, a sample, and the free ones of the `previous` set.
 
     Keeping those stops two sets from undoing each other's work. The more variables are `free`, the
     smaller is the sample. Spoils `gains` and `losses`, unless it neither keeps nor samples any.
-    Returns the number chosen.
+    `scratch` has six rows, as long as `chosen` and at least 16. Returns the number chosen.
     """
     size = worst = len(chosen)
     if _FEWEST_SETS * size < len(gains) <= _MOST_SAMPLED:
@@ -106,35 +159,11 @@ def select_working_set(
             chosen[size - kept] = v
             gains[v], losses[v] = -inf, inf
 
-    quota = (worst - kept) // 2
-    rise_keys, risers = at(key_space, 0), at(chosen, 0)
-    fall_keys, fallers = at(key_space, quota), at(chosen, quota)
-    for place in range(quota):
-        rise_keys[place], fall_keys[place], risers[place], fallers[place] = bottom, -top, -1, -1
-    middle, width = (top + bottom) / 2, lanes(gains, CACHE_LINE)
-    for first in range(0, len(gains), width):
-        if first + width <= len(gains):  # most hold no candidate
-            rising = load(at(gains, 0), first, CACHE_LINE) - rise_keys[0]
-            falling = -fall_keys[0] - load(at(losses, 0), first, CACHE_LINE)
-            if not largest(larger(rising, falling)) > 0:
-                continue
-        for v in range(first, min(first + width, len(gains))):
-            gain, loss = gains[v], losses[v]
-            if (gain > rise_keys[0]) | (-loss > fall_keys[0]):
-                # A variable that can go both ways competes only on the side where it is worse.
-                if gain - middle > middle - loss:
-                    if gain > rise_keys[0]:
-                        _replace_least(rise_keys, risers, quota, gain, v)
-                elif -loss > fall_keys[0]:
-                    _replace_least(fall_keys, fallers, quota, -loss, v)
-
-    count = 0
-    for place in range(2 * quota):
-        v = chosen[place]
-        if v >= 0:
-            chosen[count], count = v, count + 1
-            if worst < size:  # so that the sample passes it by
-                gains[v], losses[v] = -inf, inf
+    quota, count, middle = (worst - kept) // 2, 0, (top + bottom) / 2
+    for sign in (1.0, -1.0):
+        count += _list_worst(gains, losses, top, bottom, sign, quota, at(chosen, count), scratch)
+    for place in range(count * (worst < size)):  # so that the sample passes them by
+        gains[chosen[place]], losses[chosen[place]] = -inf, inf
     # The worst violators lie together, and a few steps cure them all. A sample does not.
     position = chosen[0] / len(gains) if count else 0.0
     slack = NEARLY_VIOLATING * (top - bottom)
