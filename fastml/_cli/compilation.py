@@ -42,7 +42,8 @@ def fill_cache() -> None:
 
 
 def _csr(index: type, dtype: type, X: Array) -> sp.csr_array:
-    table = sp.csr_array(X.astype(dtype))
+    """Wide rows lose their small values, or else they would be made dense again."""
+    table = sp.csr_array((X if X.shape[1] < 100 else X * (abs(X) > 1)).astype(dtype))
     table.indices, table.indptr = table.indices.astype(index), table.indptr.astype(index)
     return table
 
@@ -150,6 +151,8 @@ def _linear_jobs() -> Iterator[_Job]:
     shapes = (300, 8, 2), (300, 8, 3), (100, 1200, 2), (100, 1200, 3)
     for model, form, shape in product(models, _forms(np.float64, np.float32), shapes):
         yield _job(model.set_params(max_iter=20), form, *shape)
+    for model, dtype in product(models, (np.float64, np.float32)):  # full enough to be made dense
+        yield _job(model, partial(sp.csr_array, dtype=dtype), 1200, 100)
     for form in _forms(np.float64, np.float32)[:2]:  # so many dense rows are fetched ahead
         yield _job(Perceptron(max_iter=1, n_jobs=2), form, 180_000, 50)
 

@@ -6,7 +6,7 @@ from fastml._arrays import Array, MatrixLike
 from fastml._kernels.functions import FUNCTIONS, Kernel
 from fastml._kernels.gram import kernel_matrix
 from fastml._kernels.points import as_points
-from fastml._kernels.tables import dense_if_narrow
+from fastml._kernels.tables import dense_if_full
 from fastml._runtime.memory import require_memory
 from fastml._runtime.threads import ThreadPool
 from fastml._validation import parameters as rules
@@ -67,7 +67,7 @@ def gram(
         raise ValueError(f"X has {features} features, but Y has {other_features}.")
     require_memory(8 * rows * columns, f"A {rows:,} x {columns:,} Gram matrix")
 
-    tables = [dense_if_narrow(table) for table in tables]
+    tables = [dense_if_full(table) for table in tables]
     if any(map(sp.issparse, tables)):
         tables = [sp.csr_array(table) for table in tables]
     named = Kernel(kernel, 1 / features if gamma is None else gamma, degree, coef0)

@@ -11,7 +11,7 @@ from fastml._kernels.functions import LINEAR
 from fastml._kernels.named import NamedOperator
 from fastml._kernels.operator import KernelOperator
 from fastml._kernels.points import Points, as_points, padded
-from fastml._kernels.tables import centred_columns, dense_if_narrow, used_columns
+from fastml._kernels.tables import centred_columns, dense_if_full, used_columns
 from fastml._runtime.threads import ThreadPool
 
 
@@ -32,7 +32,7 @@ class LinearOperator(NamedOperator):
 
     @classmethod
     def for_training(cls, X: Matrix, *, centred: bool) -> "LinearOperator":
-        X, width, used = dense_if_narrow(X), X.shape[1], None
+        X, width, used = dense_if_full(X), X.shape[1], None
         if sp.issparse(X):
             used, X = used_columns(X)
         X, centre = centred_columns(X) if centred else (X, np.zeros(X.shape[1]))

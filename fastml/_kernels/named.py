@@ -31,7 +31,7 @@ from fastml._kernels.points import (
 )
 from fastml._kernels.quantised import quantised
 from fastml._kernels.shared import READING_CYCLES, SharedRows
-from fastml._kernels.tables import dense_if_narrow, first_equal_rows
+from fastml._kernels.tables import dense_if_full, first_equal_rows
 from fastml._runtime.threads import ThreadPool
 
 _BAND_VALUES = 1 << 16  # transposed while they are still in the second cache
@@ -68,7 +68,7 @@ class NamedOperator(KernelOperator):
 
     @staticmethod
     def of(kernel: Kernel, X: Matrix) -> "NamedOperator":
-        (points,) = as_points(kernel.formula, dense_if_narrow(X))
+        (points,) = as_points(kernel.formula, dense_if_full(X))
         return NamedOperator(kernel, points, points)
 
     def fill(self, rows: Array, columns: Array | None, out: Array, pool: ThreadPool) -> None:

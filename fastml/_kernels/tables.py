@@ -7,9 +7,12 @@ from fastml._algebra.equal_keys import first_equal
 from fastml._algebra.hashed_features import HASHED_FROM
 from fastml._arrays import Array, Matrix, as_dense, row_blocks, thinned
 from fastml._kernels._loops.sparse import LARGEST_COUNT
+from fastml._runtime.memory import affordable
 
 _NARROW = 64  # features
 _DENSE_FROM = 0.25  # share of stored entries, above which a narrow table is faster dense
+_WIDE_DENSE_FROM = 0.4  # the same for a wide one
+_DENSE_BYTES = 16  # for a value, its float32 copy, and that copy in panels
 _SPARSE_BELOW = 0.12  # share of nonzeros, below which a wide table is faster sparse
 _WORTH_CONVERTING = 1000  # rows
 # The same for zeros and ones, whose overlaps are counted. Narrower ones slow many classes down.
@@ -22,10 +25,17 @@ def dense_if_narrow(X: Matrix) -> Matrix:
     return as_dense(X) if narrow else X
 
 
+def dense_if_full(X: Matrix) -> Matrix:
+    """A wide table too, if there is room. Files in LIBSVM's format are sparse however full."""
+    cells = X.shape[0] * X.shape[1]
+    is_full, size = sp.issparse(X) and X.size > _WIDE_DENSE_FROM * cells, _DENSE_BYTES * cells
+    return as_dense(X) if is_full and affordable(size) == size else dense_if_narrow(X)
+
+
 def fastest_form(X: Matrix) -> Matrix:
     """The same values, dense or sparse, whichever gives kernel values sooner."""
     if sp.issparse(X) or X.shape[1] <= _NARROW or len(X) < _WORTH_CONVERTING:
-        return dense_if_narrow(X)
+        return dense_if_full(X)
     sample = thinned(X)
     is_large = len(X) >= _BINARY_ROWS and X.shape[1] > _BINARY_NARROW
     share = _BINARY_SPARSE_BELOW if is_large and _is_countable(sample) else _SPARSE_BELOW

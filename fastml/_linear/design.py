@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
-from fastml._algebra._loops.rows import Rows, SparseRows
+from fastml._algebra._loops.rows import Rows
 from fastml._algebra.linear_scores import sparse_rows
 from fastml._arrays import (
     Array,
@@ -31,6 +31,7 @@ _ENTRIES_AT_ONCE = 1 << 24  # in a serial loop, between chances for Ctrl-C
 _LISTED = 1024  # rows looked through at a time for those that have weight
 _SAMPLE_ROWS, _SAMPLE_ENTRIES = 256, 1 << 18  # the most; a rough mean is all that is needed
 _WEIGHTS_SAMPLED = 4096  # to guess what a pass costs
+_FILLED_AT_ONCE, _CYCLES_TO_FILL = 1 << 16, 40  # values that are made dense, and for each entry
 _ROUNDING = 1e-12
 _WIDE_BELOW = 10  # rows per feature; fewer may well be separable
 # Several problems side by side pay between these sizes; above, they would double memory.
@@ -114,13 +115,30 @@ class Products:
         self.shape = self.used + passes.OUTER_STRIP, round_up(len(columns) + 2, VECTOR_BYTES // 8)
 
     def add_dense(
-        self, X: Array, start: int, stop: int, weights: Array, targets: Array | None, sums: Array
+        self, X: Matrix, start: int, stop: int, weights: Array, targets: Array | None, sums: Array
     ) -> None:
+        """Sparse rows are made dense, a block at a time."""
+        if not isinstance(X, np.ndarray):
+            used = start + np.flatnonzero(weights[start:stop])
+            height = max(passes.OUTER_ROWS, _FILLED_AT_ONCE // X.shape[1])
+            for rows in (used[part] for part in row_blocks(len(used), 1, height)):
+                own = weights[rows], None if targets is None else targets[rows]
+                self.add_dense(X[rows].toarray(), 0, len(rows), *own, sums)
+            return
         stage = aligned_empty((2 * passes.OUTER_ROWS, self.shape[1]), np.float64)
         stage.fill(0)
         listed = np.empty(_LISTED, np.int64)
         passes.add_dense_products(
-            X, start, stop, weights, self._columns, self._shift, targets, listed, stage, sums
+            read_only(X),
+            start,
+            stop,
+            weights,
+            self._columns,
+            self._shift,
+            targets,
+            listed,
+            stage,
+            sums,
         )
 
     def finish(self, sums: Array) -> Array:
@@ -213,7 +231,10 @@ class Design(DesignOperator):
     ) -> Array:  # fmt: skip
         columns = np.arange(self.features) if chosen is None else chosen
         size, products = len(columns), Products(columns, shift, targets is not None)
-        if isinstance(self.native, SparseRows):
+        cycles = self.row_cycles + products.used**2 / 12
+        cycles += self.sparse * (_CYCLES_TO_FILL * self.row_entries + self.features)
+        stays_sparse = self.sparse and (size * self.row_entries / self.features) ** 2 < cycles
+        if stays_sparse:
             place_of = np.full(self.features, -1, np.int32)
             place_of[columns] = np.arange(size)
             cycles = self.row_cycles + min(size, self.row_entries) ** 2
@@ -224,17 +245,16 @@ class Design(DesignOperator):
                     self.native, start, stop, weights, place_of, targets, *scratch, sums
                 )
         else:
-            dense, cycles = self.native, self.row_cycles + products.used**2 / 12
 
             def work(start: int, stop: int, sums: Array) -> None:
-                products.add_dense(dense, start, stop, weights, targets, sums)
+                products.add_dense(self.X, start, stop, weights, targets, sums)
 
         sample = thinned(weights[: self.rows], _WEIGHTS_SAMPLED)
         share = np.count_nonzero(sample) / max(1, len(sample))
         matrix = products.finish(
             self.pool.sum_over_rows(work, self.rows, 2 + cycles * share, products.shape)
         )
-        if self.sparse and shift is not None:
+        if stays_sparse and shift is not None:
             for side in (matrix, matrix.T):
                 side[:size] -= shift[:, None] * side[size]
         return matrix

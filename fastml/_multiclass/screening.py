@@ -8,11 +8,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fastml._arrays import Array, read_only, row_blocks
+from fastml._arrays import Array, Matrix, UserInput, as_dense, read_only, row_blocks
 from fastml._kernels.error_bound import ErrorBound
 from fastml._kernels.functions import is_named
 from fastml._kernels.model import KernelModel
 from fastml._kernels.named import NamedOperator
+from fastml._kernels.tables import dense_if_full
 from fastml._multiclass._loops.votes import find_clear_winners, move_rows
 from fastml._multiclass.candidates import Candidates, rows_to_repay
 from fastml._runtime.threads import ThreadPool
@@ -29,13 +30,13 @@ _ROUNDING = 2.0**-24
 _screens: "WeakKeyDictionary[KernelModel, Screen | None]" = WeakKeyDictionary()
 
 
-def screen_for(model: KernelModel, X: object) -> "Screen | None":
+def screen_for(model: KernelModel, X: UserInput) -> "Screen | None":
     """For many rows, or for a model so large that even one row waits on memory."""
     vectors, coefficients = model.support_vectors, model.coefficients
-    if model.has_known_sums or not (isinstance(X, np.ndarray) and isinstance(vectors, np.ndarray)):
+    if model.has_known_sums or model.weights is not None or not is_named(model.kernel.kind):
         return None
-    is_large = vectors.nbytes + coefficients.nbytes > _LARGE_MODEL
-    if not is_large and (len(X) < _FEWEST_ROWS or len(X) * len(vectors) < _FEWEST_VALUES):
+    is_large, rows = 8 * (vectors.size + coefficients.size) > _LARGE_MODEL, X.shape[0]
+    if not is_large and (rows < _FEWEST_ROWS or rows * vectors.shape[0] < _FEWEST_VALUES):
         return None
     if model not in _screens:
         _screens[model] = Screen.of(model)
@@ -53,11 +54,10 @@ class Screen:
     @classmethod
     def of(cls, exact: KernelModel) -> "Screen | None":
         """Only for stationary kernels, whose error is bounded for any new row."""
-        kernel, vectors, sizes = exact.kernel, exact.support_vectors, exact.class_sizes
-        stationary = is_named(kernel.kind) and kernel.formula.is_stationary
-        if exact.on_landmarks or not (
-            stationary and isinstance(vectors, np.ndarray) and sizes.all()
-        ):
+        kernel, sizes = exact.kernel, exact.class_sizes
+        if exact.on_landmarks or not (kernel.formula.is_stationary and sizes.all()):
+            return None
+        if not isinstance(vectors := dense_if_full(exact.support_vectors), np.ndarray):
             return None
         with np.errstate(over="ignore", invalid="ignore"):
             vectors = vectors - (centre := vectors.mean(axis=0))
@@ -72,11 +72,13 @@ class Screen:
         bounds = _error_bounds(rough, masses)
         return cls(rough, centre, bounds) if bounds.mean() < _WIDEST_BOUND else None
 
-    def winners(self, X: Array, pool: ThreadPool, exactly: Callable[[Array], Array]) -> Array:
+    def winners(self, X: Matrix, pool: ThreadPool, exactly: Callable[[Array], Array]) -> Array:
         """`exactly` gets the rows in which no class beats all others by more than the bound."""
-        if X.size > _NUMBERS_AT_ONCE and len(X) > 1:
-            parts = row_blocks(len(X), X.shape[1], _NUMBERS_AT_ONCE)
+        count, width = X.shape
+        if count * width > _NUMBERS_AT_ONCE and count > 1:
+            parts = row_blocks(count, width, _NUMBERS_AT_ONCE)
             return np.concatenate([self.winners(X[part], pool, exactly) for part in parts])
+        X = as_dense(X)
 
         def by_all_pairs(rows: Array) -> Array:
             decisions = self.rough.decisions(self.moved(rows), pool)

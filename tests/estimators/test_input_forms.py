@@ -86,7 +86,7 @@ def test_data_without_variance(form):
     assert_array_equal(SVC().fit(X, [0, 1, 1, 1, 1, 0]).predict(X), 1)
 
 
-@pytest.mark.parametrize("form", [np.asarray, lambda X: sp.csr_array(np.tile(X, 30))])
+@pytest.mark.parametrize("form", [np.asarray, lambda X: sp.csr_array(X @ np.eye(4, 120))])
 def test_model_without_support_vectors(form):
     X = form(blobs(10)[0])
     model = SVR(epsilon=5).fit(X, np.arange(10.0))

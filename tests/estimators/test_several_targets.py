@@ -32,7 +32,8 @@ def targets(rows=120, features=5, count=3, seed=0):
 )  # fmt: skip
 def test_the_models_are_those_of_scikit_learns_wrappers(kernel, shape, count, sparse, seed):
     X, Y = targets(*shape, count, seed)
-    X, options = sp.csr_array(X) if sparse else X, {"kernel": kernel, "tol": 1e-6, "C": 0.01}
+    X = sp.csr_array(X * (np.abs(X) > 1)) if sparse else X
+    options = {"kernel": kernel, "tol": 1e-6, "C": 0.01}
     expected = MultiOutputRegressor(svm.SVR(**options)).fit(X, Y).predict(X)
     assert_allclose(SVR(**options).fit(X, Y).predict(X), expected, atol=1e-4)
     ours, theirs = SVC(**options).fit(X, Y > 0.2), OneVsRestClassifier(svm.SVC(**options))
@@ -82,7 +83,7 @@ def test_the_kernel_is_computed_once_for_all_targets():
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array, pd.DataFrame])
 def test_attributes_files_and_threads(Model, form):
     X, Y = targets(700, 90)
-    X, Y = form(X), Y if Model is SVR else form(Y > 0)
+    X, Y = form(X * (np.abs(X) > 1)), Y if Model is SVR else form(Y > 0)
     model = Model(n_jobs=2).fit(X, Y)
     K = fastml.gram(X, model.support_vectors_, gamma=model.gamma_)
     assert_allclose(K @ dense(model.dual_coef_).T + model.intercept_, scores(model, X), atol=1e-10)

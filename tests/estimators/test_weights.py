@@ -16,7 +16,7 @@ from tests.support import blobs, scores
 )  # fmt: skip
 def test_integer_weights_equal_repeats(model, kernel, sparse, seed):
     X, y = blobs(45, 3, features=80 if sparse else 3, seed=seed)
-    X[np.abs(X) < 0.5] = 0
+    X[np.abs(X) < (1 if sparse else 0.5)] = 0
     form = sp.csr_array if sparse else np.asarray
     weights = np.random.default_rng(seed).integers(4, size=45)
     model = clone(model).set_params(kernel=kernel, tol=1e-10)

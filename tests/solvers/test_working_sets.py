@@ -36,7 +36,7 @@ def test_a_set_has_the_worst_pair_and_no_variable_twice(rows, size, free_share, 
 
 @given(
     st.integers(401, 3000), st.integers(2, 400), st.integers(0, 99),
-    st.sampled_from([lambda x: x, np.rint, np.sort, np.sign, lambda x: np.exp(90 * x) * np.sign(x)]),
+    st.sampled_from([lambda x: x, np.rint, np.sort, np.sign, lambda x: np.sinh(90 * x)]),
 )  # fmt: skip
 def test_a_set_without_a_sample_has_exactly_the_worst(rows, size, seed, shape):
     rng = np.random.default_rng(seed)
