@@ -21,7 +21,6 @@ _MOSTLY = (
 _SHRINK_BELOW, _SHRINK_FULL_BELOW = 0.65, 0.85  # without a cache, and with a full one
 _AMPLE = 0.3  # of the free variables; fewer in the cache cannot make a working set alone
 _STORING_CYCLES = 4  # for a float32 value, in memory that has not been used yet
-_GATHER_CYCLES = 12  # a scattered read from the cache
 # If with this share of the rows cached, nearly all others still violate the margin, then over half
 # of all rows will be needed. One triangle of the matrix has fewer values than those.
 _TELLING_SHARE, _NEARLY_ALL = 0.15, 0.95
@@ -124,7 +123,7 @@ class CachedKernelRows(KernelRows):
                 self._values, slots[known[part]], working_set, out, known[part]
             ),
             len(known),
-            len(working_set) * _GATHER_CYCLES,
+            len(working_set) * matrices.GATHER_CYCLES,
         )
         if len(unknown):
             corner = super().block(working_set[unknown], variables)
@@ -182,7 +181,7 @@ class CachedKernelRows(KernelRows):
         self.pool.over_rows(
             lambda part: matrices.gather_triangle(self._values, slots, slots, out, order[part]),
             len(slots),
-            len(slots) * _GATHER_CYCLES / 2,
+            len(slots) * matrices.GATHER_CYCLES / 2,
         )
         matrices.mirror(out, 0, len(slots))
         return out

@@ -90,7 +90,12 @@ class PrecomputedOperator(KernelOperator):
 
     def fill(self, rows: Array, columns: Array | None, out: Array, pool: ThreadPool) -> None:
         rows, columns = self._used[rows], self._used[self._listed(columns)]
-        matrices.gather(self._matrix, rows, columns, out, np.arange(len(rows)))
+        places = np.arange(len(rows))
+        pool.over_rows(
+            lambda part: matrices.gather(self._matrix, rows[part], columns, out, places[part]),
+            len(rows),
+            len(columns) * matrices.GATHER_CYCLES,
+        )
 
     def add_product(
         self, rows: Array, columns: Array | None, weights: Array, sums: Array, pool: ThreadPool

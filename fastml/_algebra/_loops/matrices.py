@@ -6,6 +6,8 @@ from fastml._jit.decorators import helper, native
 from fastml._jit.pointers import CACHE_LINE, Pointer, at, lanes, prefetch
 from fastml._jit.simd import transpose_square
 
+GATHER_CYCLES = 12  # for a scattered read from a large matrix
+
 
 @native
 def mirror(matrix: Array, first: int, stop: int) -> None:
