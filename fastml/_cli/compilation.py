@@ -86,6 +86,9 @@ def _kernel_jobs() -> Iterator[_Job]:
     yield _job(SVC(), lambda X: sp.csr_array(X > 1, dtype=float), 2400, 120)  # an index of bytes
     for model, classes in (SVC(), 2), (SVC(), 4), (search(), 2), (search(), 4):
         yield _job(model, np.rint, 2400, 90, classes)  # quantised rows
+    yield _job(SVC(), np.rint, 2400, 2)  # repeated rows
+    for tol in 1e-3, 1e-9:  # pairs of classes that share their rows
+        yield _job(SVC(tol=tol), np.asarray, 3000, 120, classes=3)
     yield _job(SVC(kernel=fastml.gram), np.asarray, 1500, 8, classes=3)  # a cache in float64
     for form in _forms(np.float64, np.float32)[:2]:  # enough rows to predict in float32
         yield _job(SVC(gamma=3), form, 3000, 8)

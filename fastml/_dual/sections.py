@@ -62,8 +62,9 @@ class _Section:
         moved, moves = map(np.concatenate, zip(first, *self.unseen, strict=True))
         moves = np.bincount(first_equal(moved), moves)
         (some,) = moves.nonzero()
-        waiting, some = some[: (count := some.searchsorted(len(postponed)))], some[count:]
-        self.unseen, moves = [(moved[waiting], moves[waiting])], moves[some]
+        count = some.searchsorted(len(postponed))
+        waiting, some = some[:count], some[count:]
+        self.unseen, moves = [(moved[waiting], moves[waiting])] if count else [], moves[some]
         self.sums_of_moves += ErrorBound.sums_of(moves)
         self.kernel_values += len(self.places) * len(some)
         self._product(self._active.kernel_rows.rows[moved[some]], -moves, self.gradient)

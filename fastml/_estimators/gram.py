@@ -2,16 +2,17 @@
 
 import scipy.sparse as sp
 
-from fastml._arrays import Array, MatrixLike
+from fastml._arrays import Array, MatrixLike, as_dense
 from fastml._kernels.functions import FUNCTIONS, Kernel
 from fastml._kernels.gram import kernel_matrix
 from fastml._kernels.points import as_points
-from fastml._kernels.tables import dense_if_full
+from fastml._kernels.tables import dense_if_narrow, is_faster_dense
 from fastml._runtime.memory import require_memory
 from fastml._runtime.threads import ThreadPool
 from fastml._validation import parameters as rules
 from fastml._validation.arrays import as_table
 
+_REPAY_FILLING = 256  # rows, against which a wide sparse table is worth making dense
 _RULES = {
     "kernel": rules.one_of(*FUNCTIONS),
     "gamma": rules.NON_NEGATIVE.otherwise(rules.NONE),
@@ -67,7 +68,9 @@ def gram(
         raise ValueError(f"X has {features} features, but Y has {other_features}.")
     require_memory(8 * rows * columns, f"A {rows:,} x {columns:,} Gram matrix")
 
-    tables = [dense_if_full(table) for table in tables]
+    fills = min(rows, columns) >= _REPAY_FILLING
+    fills = fills and all(map(is_faster_dense, filter(sp.issparse, tables)))
+    tables = list(map(as_dense if fills else dense_if_narrow, tables))
     if any(map(sp.issparse, tables)):
         tables = [sp.csr_array(table) for table in tables]
     named = Kernel(kernel, 1 / features if gamma is None else gamma, degree, coef0)

@@ -65,7 +65,7 @@ def quantised(points: Points) -> QuantisedPoints | None:
 
 
 def _step_of(sample: Array) -> float:
-    """The shortest distance between two values of a feature, or zero. It is only a guess."""
+    """A guess, or zero: the least difference among the values' distances from the first row."""
     distances = np.sort(np.abs(sample - sample[0]), axis=None)
     gaps, span = np.diff(distances), distances[-1]
     gaps = gaps[gaps > span / LARGEST_LEVEL]  # shorter ones are rounding

@@ -25,11 +25,17 @@ def dense_if_narrow(X: Matrix) -> Matrix:
     return as_dense(X) if narrow else X
 
 
-def dense_if_full(X: Matrix) -> Matrix:
-    """A wide table too, if there is room. Files in LIBSVM's format are sparse however full."""
+def is_faster_dense(X: sp.csr_array) -> bool:
+    """Whether a table of any width has few zeros, as LIBSVM's files often do, and room for them."""
     cells = X.shape[0] * X.shape[1]
-    is_full, size = sp.issparse(X) and X.size > _WIDE_DENSE_FROM * cells, _DENSE_BYTES * cells
-    return as_dense(X) if is_full and affordable(size) == size else dense_if_narrow(X)
+    if X.size <= _WIDE_DENSE_FROM * cells:
+        return False
+    is_counted = X.size <= LARGEST_COUNT * X.shape[0] and (thinned(X.data) == 1).all()
+    return not is_counted and affordable(_DENSE_BYTES * cells) == _DENSE_BYTES * cells
+
+
+def dense_if_full(X: Matrix) -> Matrix:
+    return as_dense(X) if sp.issparse(X) and is_faster_dense(X) else dense_if_narrow(X)
 
 
 def fastest_form(X: Matrix) -> Matrix:

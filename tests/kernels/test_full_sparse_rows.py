@@ -1,5 +1,8 @@
 """Sparse tables with few zeros, which are faster dense."""
 
+from functools import partial
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -8,12 +11,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from bench.synthetic import images
-from fastml import SVC, SVR
+from fastml import SVC, SVR, gram
 from fastml._kernels import tables
 from fastml._linear.design import Design
 from fastml._multiclass.screening import screen_for
 from fastml._runtime.threads import ThreadPool
-from tests.support import dense, kkt_gap, scores
+from tests.support import dense, exact_gram, kkt_gap, scores
 
 
 @pytest.mark.parametrize(
@@ -30,13 +33,25 @@ def test_the_model_is_that_of_the_dense_table_and_keeps_sparse_attributes(model)
         assert_allclose(scores(model, rows), expected, atol=5e-3)
 
 
-def test_a_wide_table_stays_sparse_with_many_zeros_or_little_memory(monkeypatch):
+def test_a_wide_table_stays_sparse_with_many_zeros_only_ones_or_little_memory(monkeypatch):
     X = np.random.default_rng(0).uniform(size=(50, 100))
     full, thin = sp.csr_array(X * (X < 0.45)), sp.csr_array(X * (X < 0.35))
     assert_array_equal(tables.dense_if_full(full), full.toarray())
-    assert tables.dense_if_full(thin) is thin
+    for stays in thin, full.sign():
+        assert tables.dense_if_full(stays) is stays
     monkeypatch.setattr(tables, "affordable", lambda size: size - 1)
     assert tables.dense_if_full(full) is full
+
+
+@pytest.mark.parametrize(("columns", "share", "fills"), [(300, 1, 1), (300, 0.1, 0), (9, 1, 0)])
+def test_gram_fills_a_table_only_where_that_pays(columns, share, fills):
+    X = images(3000, 30, 2)[0]
+    Y = X[:columns] * (np.random.default_rng(0).random((columns, 900)) < share)
+    work = partial(gram, sp.csr_array(X), sp.csr_array(Y))
+    assert_allclose(work(), exact_gram(X, Y, "rbf", 1 / 900), rtol=1e-13)
+    with patch("fastml._estimators.gram.as_dense", side_effect=dense) as as_dense:
+        work()
+    assert as_dense.call_count == 2 * fills
 
 
 @pytest.mark.parametrize("side", [4, 10])

@@ -8,11 +8,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml import SVC, SVR
+from fastml._dual._loops import selection, smo
 from fastml._dual._loops.variables import Variables
 from fastml._dual.active_set import ActiveSet
 from fastml._dual.cache import CachedKernelRows, KernelRows
 from fastml._kernels.functions import Kernel
 from fastml._kernels.named import NamedOperator
+from fastml._multiclass import small_limits
 from fastml._runtime.threads import ThreadPool
 from tests.support import dense, exact_gram, kkt_gap, text_like
 
@@ -49,6 +51,11 @@ def test_a_set_without_a_sample_has_exactly_the_worst(rows, size, seed, shape):
         worst = np.argsort(-keys, kind="stable")[: size // 2]
         expected += sorted(worst[keys[worst] > least])
     assert_array_equal(active.select_worst(size, np.arange(0)), expected)
+
+
+def test_compiled_rounds_can_select_in_the_scratch_of_smo():
+    size = small_limits.policy_for(1000, 1).smallest_set
+    assert smo.MOVE_ROWS * size >= selection.SCRATCH_ROWS * (size + selection.SCRATCH_MARGIN)
 
 
 def test_a_set_has_a_pair_on_one_side_when_the_sides_tie():

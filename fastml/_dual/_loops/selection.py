@@ -23,6 +23,8 @@ _FEWEST_SETS = 4  # an active set is sampled only if it is larger than so many w
 _MOST_SAMPLED = 30_000  # variables; with more, a sample's needless moves cost more than rounds
 _WORST_SHARE = 0.2  # of a working set, which always goes to the worst violators
 _CANDIDATES = 3  # times a quota, which are listed before the best are picked out
+# For a key and a place each. A quota is at most half a set, and vectors pass a list's end.
+SCRATCH_ROWS, SCRATCH_MARGIN = _CANDIDATES + 1, 16
 _DRAWS = 32  # at most, for each place in the sample
 _GOLDEN_SECTION = 0.618033988749895  # steps of this length spread evenly around a circle
 NEARLY_VIOLATING = 0.05  # of the gap; the moves of others may well move such a variable
@@ -146,7 +148,7 @@ def select_working_set(
 
     Keeping those stops two sets from undoing each other's work. The more variables are `free`, the
     smaller is the sample. Spoils `gains` and `losses`, unless it neither keeps nor samples any.
-    `scratch` has six rows, as long as `chosen` and at least 16. Returns the number chosen.
+    `scratch` has at least SCRATCH_ROWS x (a set + SCRATCH_MARGIN) values. Returns how many.
     """
     size = worst = len(chosen)
     if _FEWEST_SETS * size < len(gains) <= _MOST_SAMPLED:
