@@ -7,6 +7,7 @@ from functools import partial
 from unittest.mock import patch
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.datasets import make_classification
 
 from bench.measure import save, seconds
@@ -18,7 +19,6 @@ from fastml._runtime.threads import ThreadPool
 
 _SMALL, _GENERAL = "fastml._multiclass.small_limits", "fastml._dual.decomposition"
 _ANY_SMALL = [f"{_SMALL}.WHOLE_ROWS", f"{_SMALL}._MOST_ROWS_OF_MANY"]
-_OPERATOR = "fastml._kernels.named.NamedOperator"
 _LOSS = "fastml._linear.losses.MarginLoss"
 _LONGEST_STRETCH = "fastml._dual.extrapolation._LONGEST"
 _SEARCH = SVCCV(Cs=[0.5, 2, 8, 32], gammas=[0.02, 0.06])
@@ -36,7 +36,6 @@ PATHS = [
     ("Sections", SVC(C=100), ["fastml._dual.sections._MOST_SECTIONS"], 100_000, 8, 2),
     ("Neighbours", SVC(C=10, gamma=16), ["fastml._dual.active_set._NARROW_KERNEL"], 40_000, 5, 2),
     ("Extrapolation across rounds", SVC(C=100), [_LONGEST_STRETCH], 50_000, 16, 2),
-    ("A late cache", SVC(C=10), [f"{_OPERATOR}.may_be_cached"], 12_000, 70, 2),
     ("Steps prepared while scoring", LinearSVC(), [f"{_LOSS}._looks_ahead"], 500_000, 40, 2),
 ]
 
@@ -104,6 +103,14 @@ def whole_matrix() -> dict[str, object]:
     return {"path": "Whole matrix", "job": "`SVC`, 8,000 rows of 150 entries, 2 classes", **times}
 
 
+def late_cache() -> dict[str, object]:
+    X, y = make_classification(10_000, 400, n_informative=398, flip_y=0.05, random_state=0)
+    X *= np.random.default_rng(0).uniform(size=X.shape) < 0.1
+    fit = partial(SVC(C=10).fit, sp.csr_array(X), y)
+    times = _with_and_without(fit, [f"{_GENERAL}.SET_PER_FREE"])
+    return {"path": "A late cache", "job": "`SVC`, 10,000 rows of 40 entries, 2 classes", **times}
+
+
 def binary_rows() -> dict[str, object]:
     fit = partial(SVC().fit, *fingerprints(30_000, 1000, 30))
     times = _with_and_without(fit, ["fastml._kernels.points.SparsePoints._is_binary"])
@@ -126,7 +133,9 @@ def fast_paths() -> list[dict[str, object]]:
         fit = partial(model.fit, X / X.std(), y)
         job = f"`{type(model).__name__}`, {rows:,} rows, {features} features, {classes} classes"
         results.append({"path": path, "job": job, **_with_and_without(fit, limits)})
-    others = whole_matrix, binary_rows, quantised_rows, few_sparse_rows, one_row, candidates
+    others = (
+        late_cache, whole_matrix, binary_rows, quantised_rows, few_sparse_rows, one_row, candidates,
+    )  # fmt: skip
     return [*results[:3], texts(), *results[3:], *(other() for other in others)]
 
 

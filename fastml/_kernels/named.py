@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from fastml._algebra.hashed_features import HASHED_FROM
 from fastml._arrays import Array, Matrix, UserInput, as_dense, mixed_order, round_up, row_blocks
+from fastml._jit.simd import VECTOR_BYTES
 from fastml._kernels._loops import linear
 from fastml._kernels._loops.sparse import TILE_ROWS
 from fastml._kernels._loops.tiles import Output
@@ -39,6 +40,7 @@ _PACKED_BYTES = 4 << 20  # of columns at one time, which bounds memory and the l
 # Norms, gamma and kernel values inside these limits leave float32 room for their products.
 _FLOAT32_RANGE = 1e-12, 1e12
 _CYCLES_PER_CACHED_BYTE = 1.5  # to store a value, and read it when its turn comes
+_CACHES_CHEAP_DENSE_VALUES = VECTOR_BYTES < 128  # AVX-512 computes one as soon as it reads one
 _FEWEST_BOXED, _REPAY_BOXES = 1024, 512  # rows that make tight boxes, and columns that repay them
 _CYCLES_PER_BOXED_ROW = 2000  # to sort and pack it, on one thread
 _FEW_ROWS_PER_BYTE = 0.25  # of a sparse row; for more, an index of the columns repays itself
@@ -52,7 +54,7 @@ _MOST_ROWS = 1 << 20  # of other rows at a time; each has a number, and a sparse
 
 
 class NamedOperator(KernelOperator):
-    may_be_cached = splits_by_rows = True
+    splits_by_rows = True
 
     def __init__(
         self, kernel: Kernel, rows: Points, columns: Points, boxing: Boxing | None = None
@@ -63,6 +65,7 @@ class NamedOperator(KernelOperator):
         self.dtype, self.cycles, self.column_count = rows.dtype, rows.cycles, columns.shape[0]
         self.indexes_columns = isinstance(columns, SparsePoints)
         self.worth_caching = rows.cycles > rows.dtype.itemsize * _CYCLES_PER_CACHED_BYTE
+        self.may_be_cached = self.indexes_columns or _CACHES_CHEAP_DENSE_VALUES
         self.mirrors_blocks = rows is columns and is_worth_mirroring(rows)
         self._float32_lock = threading.Lock()
 

@@ -8,6 +8,7 @@ from sklearn import svm
 
 from fastml import SVC, SVR, NuSVR
 from fastml._dual.cache import CachedKernelRows
+from fastml._kernels import named
 from tests.support import blobs, kkt_gap, peak_memory, scores, wave
 
 
@@ -22,6 +23,7 @@ def caches(monkeypatch):
         init(self, operator, rows, *args)
 
     monkeypatch.setattr(CachedKernelRows, "__init__", counted)
+    monkeypatch.setattr(named, "_CACHES_CHEAP_DENSE_VALUES", True)  # as without AVX-512
     return sizes
 
 
@@ -45,6 +47,15 @@ def test_a_nu_machine_on_sparse_rows_agrees_with_scikit_learn(caches):
     ours = NuSVR(C=20).fit(sp.csr_array(X), y)
     assert caches
     assert_allclose(scores(ours, X[:200]), svm.NuSVR(C=20).fit(X, y).predict(X[:200]), atol=5e-3)
+
+
+def test_wide_vectors_leave_it_to_sparse_rows(caches, monkeypatch):
+    monkeypatch.setattr(named, "_CACHES_CHEAP_DENSE_VALUES", False)
+    SVR(C=20).fit(*examples(SVR))
+    assert not caches
+    X, y = examples(SVR, features=400)
+    SVR(C=20).fit(sp.csr_array(X * (np.abs(X) > 1.65)), y)
+    assert caches
 
 
 def test_probabilities_go_on_from_the_cached_fit(caches, monkeypatch):
