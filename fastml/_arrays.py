@@ -98,14 +98,16 @@ def rough_argsort(values: Array) -> Array:
 def mixed_order(count: int) -> Array:
     """A fixed permutation that parts neighbours."""
     if count > _SHORT_ORDER:
-        return rough_argsort(scattered(np.arange(count)))
+        return _order_of_marks(count)
     longer = _short_order(1 << count.bit_length())
     return longer.compress(longer < count)
 
 
-@cache
-def _short_order(count: int) -> Array:
+def _order_of_marks(count: int) -> Array:
     return rough_argsort(scattered(np.arange(count)))
+
+
+_short_order = cache(_order_of_marks)
 
 
 def thinned(rows: MatrixT, most: int = 256) -> MatrixT:

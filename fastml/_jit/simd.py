@@ -7,7 +7,7 @@ of integers can only be added, subtracted and `converted`, and take part in a `m
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from llvmlite import ir
 from numba import config, types
@@ -46,7 +46,7 @@ def _broadcast(builder: Builder, scalar: ir.Value, count: int) -> ir.Value:
     return builder.shuffle_vector(first, blank, ir.VectorType(_INT32, count)(None))
 
 
-def _call_llvm(
+def call_llvm(
     builder: Builder, name: str, result: ir.Type, *args: ir.Value, suffix: str = ""
 ) -> ir.Value:
     vector = args[-1].type
@@ -85,7 +85,7 @@ def _define(function: Callable[..., object], arity: int, emit: Callable[..., ir.
         lower_builtin(function, *kinds)(lower)
 
 
-def _lanewise(emit: Callable[..., ir.Value]) -> Callable[..., ir.Value]:
+def lanewise(emit: Callable[..., ir.Value]) -> Callable[..., ir.Value]:
     """Turn an IR emitter into a function that compiled code calls without the builder."""
     _define(emit, emit.__code__.co_argcount - 1, emit)
     return emit
@@ -99,7 +99,7 @@ def _magnitude(builder: Builder, x: ir.Value) -> ir.Value:
     if _is_whole(x):
         zeros = x.type(None)
         return builder.select(builder.icmp_signed("<", x, zeros), builder.sub(zeros, x), x)
-    return _call_llvm(builder, "fabs", x.type, x)
+    return call_llvm(builder, "fabs", x.type, x)
 
 
 def _products_of_halves(builder: Builder, a: ir.Value, b: ir.Value) -> ir.Value:
@@ -122,141 +122,57 @@ _define(operator.truediv, 2, ir.IRBuilder.fdiv)
 _define(abs, 1, _magnitude)
 
 
-@_lanewise
+@lanewise
 def multiply_add(builder: Builder, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
     """a * b + c, fused where the processor can. An int32 lane of a or b holds two int16."""
     if _is_whole(a):
         return builder.add(c, _products_of_halves(builder, a, b))
-    return _call_llvm(builder, "fmuladd", a.type, a, b, c)
+    return call_llvm(builder, "fmuladd", a.type, a, b, c)
 
 
-@_lanewise
+@lanewise
 def if_greater(
     builder: Builder, a: ir.Value, b: ir.Value, then: ir.Value, otherwise: ir.Value
 ) -> ir.Value:
     return builder.select(builder.fcmp_ordered(">", a, b), then, otherwise)
 
 
-@_lanewise
+@lanewise
 def larger(builder: Builder, a: ir.Value, b: ir.Value) -> ir.Value:
     """The larger of a and b; b if either is NaN."""
     return if_greater(builder, a, b, a, b)
 
 
-@_lanewise
+@lanewise
 def smaller(builder: Builder, a: ir.Value, b: ir.Value) -> ir.Value:
     return if_greater(builder, b, a, a, b)
 
 
-@_lanewise
+@lanewise
 def with_sign(builder: Builder, magnitude: ir.Value, sign: ir.Value) -> ir.Value:
-    return _call_llvm(builder, "copysign", sign.type, magnitude, sign)
+    return call_llvm(builder, "copysign", sign.type, magnitude, sign)
 
 
-@_lanewise
+@lanewise
 def square_root(builder: Builder, x: ir.Value) -> ir.Value:
-    return _call_llvm(builder, "sqrt", x.type, x)
+    return call_llvm(builder, "sqrt", x.type, x)
 
 
-# Fits of (2**f - 1) / f on [-1/2, 1/2], highest power first. Errors in 2**f: 1e-7 and 1e-17.
-_EXP2_FLOAT32 = (
-    0.0013264730965087748, 0.009671512761333694, 0.05550733727942382, 0.24022242082764364,
-    0.6931469776146084,
-)  # fmt: skip
-_EXP2_FLOAT64 = (
-    4.4549605981865186e-10, 7.072585949269223e-09, 1.0178062445845774e-07, 1.321544258792169e-06,
-    1.525273382983612e-05, 0.0001540353044173605, 0.0013333558146416936, 0.009618129107606888,
-    0.0555041086648216, 0.24022650695910097, 0.6931471805599453,
-)  # fmt: skip
-
-
-def _constant(like: ir.Value, value: float) -> ir.Value:
-    return like.type([float(value)] * like.type.count)
-
-
-def _is_single(x: ir.Value) -> bool:
+def is_single(x: ir.Value) -> bool:
     return isinstance(x.type.element, ir.FloatType)
 
 
-@_lanewise
+@lanewise
 def rough_reciprocal(builder: Builder, x: ir.Value) -> ir.Value:
     """1 / x to within 6% for a positive x, by negating its bits, which is far quicker."""
-    bits, one_over_one = (32, 0x7EF311C7) if _is_single(x) else (64, 0x7FDE623822FC16E6)
+    bits, one_over_one = (32, 0x7EF311C7) if is_single(x) else (64, 0x7FDE623822FC16E6)
     integers = ir.VectorType(ir.IntType(bits), x.type.count)
     negated = builder.sub(integers([one_over_one] * x.type.count), builder.bitcast(x, integers))
     return builder.bitcast(negated, x.type)
 
 
-def _as_integers(builder: Builder, x: ir.Value) -> ir.Value:
-    return builder.bitcast(x, ir.VectorType(ir.IntType(32 if _is_single(x) else 64), x.type.count))
-
-
-def _limited(builder: Builder, x: ir.Value, rate: ir.Value) -> ir.Value:
-    """So that 2**(x rate) does not underflow. In float32, later products would be subnormal."""
-    deepest, finite = (64, 1e38) if _is_single(x) else (1023, 1e308)
-    speed = _call_llvm(builder, "fabs", rate.type, rate)
-    limit = smaller(builder, _constant(x, finite), builder.fdiv(_constant(x, deepest), speed))
-    if not _is_single(x):
-        return smaller(builder, limit, x)
-    # Integer operations leave the floating-point units free, and positive floats sort as integers.
-    own, most = _as_integers(builder, x), _as_integers(builder, limit)
-    return builder.bitcast(builder.select(builder.icmp_signed("<", own, most), own, most), x.type)
-
-
-def _split_exponent(
-    builder: Builder, x: ir.Value, rate: ir.Value, bias: int
-) -> tuple[ir.Value, ir.Value]:
-    """round(x rate) + bias in the place of a float's exponent, and what that rounding leaves."""
-    mantissa, x = 23 if _is_single(x) else 52, _limited(builder, x, rate)
-    # Adding this rounds to a whole number, which it leaves in the low bits.
-    shifter = _constant(x, 1.5 * 2**mantissa + bias)
-    shifted = multiply_add(builder, x, rate, shifter)
-    bits = _as_integers(builder, shifted)
-    exponent = builder.shl(bits, bits.type([mantissa] * x.type.count))
-    return exponent, multiply_add(builder, x, rate, builder.fsub(shifter, shifted))
-
-
-def _split_power(builder: Builder, x: ir.Value, rate: ir.Value) -> tuple[ir.Value, ir.Value]:
-    """2**round(x rate), and what that rounding leaves."""
-    exponent, fraction = _split_exponent(builder, x, rate, 127 if _is_single(x) else 1023)
-    return builder.bitcast(exponent, x.type), fraction
-
-
-def _polynomial(builder: Builder, terms: Sequence[float], x: ir.Value) -> ir.Value:
-    value = _constant(x, terms[0])
-    for term in terms[1:]:
-        value = multiply_add(builder, value, x, _constant(x, term))
-    return value
-
-
-def _exp2_slope(builder: Builder, fraction: ir.Value) -> ir.Value:
-    """(2**fraction - 1) / fraction"""
-    if _is_single(fraction):
-        return _polynomial(builder, _EXP2_FLOAT32, fraction)
-    # Even and odd powers are summed apart, which halves the chain of dependent operations.
-    square = builder.fmul(fraction, fraction)
-    even, odd = (_polynomial(builder, _EXP2_FLOAT64[first::2], square) for first in (0, 1))
-    return multiply_add(builder, odd, fraction, even)
-
-
-@_lanewise
-def exp2(builder: Builder, x: ir.Value, rate: ir.Value) -> ir.Value:
-    """2**(x rate) for x >= 0 >= rate. The product is never formed, which spares an operation."""
-    power, fraction = (
-        _split_exponent(builder, x, rate, 0) if _is_single(x) else _split_power(builder, x, rate)
-    )
-    rest = multiply_add(builder, _exp2_slope(builder, fraction), fraction, _constant(x, 1))
-    if _is_single(x):  # it never underflows, so the exponents can simply be added
-        return builder.bitcast(builder.add(_as_integers(builder, rest), power), x.type)
-    return builder.fmul(rest, power)
-
-
-@_lanewise
-def exp2_minus_one(builder: Builder, x: ir.Value, rate: ir.Value) -> ir.Value:
-    """`exp2` less one, with all its digits near x = 0."""
-    power, fraction = _split_power(builder, x, rate)
-    slope, scaled = _exp2_slope(builder, fraction), builder.fmul(fraction, power)
-    return multiply_add(builder, slope, scaled, builder.fsub(power, _constant(x, 1)))
+def as_integers(builder: Builder, x: ir.Value) -> ir.Value:
+    return builder.bitcast(x, ir.VectorType(ir.IntType(32 if is_single(x) else 64), x.type.count))
 
 
 def _load(context: Context, builder: Builder, signature: Signature, args: Values) -> ir.Value:
@@ -393,11 +309,11 @@ def _in_all_lanes(builder: Builder, number: ir.Value, integers: ir.VectorType) -
 def tagged(_: Typer, vector: types.Type, first: types.Type, mask: types.Type) -> Intrinsic:
     """With the place of its first lane in the last bits, those of `mask`. Infinity may become NaN.
 
-    One maximum then gives both about the largest value and its place, in half the time of two.
+    One maximum then finds the place of about the largest value, which otherwise takes two.
     """
 
     def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> ir.Value:
-        bits = _as_integers(builder, args[0])
+        bits = as_integers(builder, args[0])
         tag, kept = (_in_all_lanes(builder, n, bits.type) for n in (args[1], builder.not_(args[2])))
         return builder.bitcast(builder.or_(builder.and_(bits, kept), tag), args[0].type)
 
@@ -409,7 +325,7 @@ def tag_of_largest(_: Typer, vector: types.Type, mask: types.Type) -> Intrinsic:
     """The place of the largest of finite, `tagged` values."""
 
     def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> ir.Value:
-        bits = _as_integers(builder, args[0])
+        bits = as_integers(builder, args[0])
         with_lanes = builder.or_(bits, bits.type(list(range(vector.count))))
         top = _reduced(builder, larger, builder.bitcast(with_lanes, args[0].type))
         tag = builder.zext(builder.bitcast(top, bits.type.element), args[1].type)
@@ -434,7 +350,7 @@ def load_row(_: Typer, pointer: types.Type, offset: types.Type, left: types.Type
             count = _broadcast(builder, builder.trunc(args[2], _INT32), ROW_LANES)
             mask = builder.icmp_signed("<", count.type(list(range(ROW_LANES))), count)
             operands = address, _INT32(1), mask, vector(None)
-            values = _call_llvm(builder, "masked.load", vector, *operands, suffix=".p0")
+            values = call_llvm(builder, "masked.load", vector, *operands, suffix=".p0")
         wide = ir.VectorType(ir.DoubleType(), ROW_LANES)
         return values if vector == wide else builder.fpext(values, wide)
 

@@ -227,14 +227,9 @@ class SparsePoints(Points):
 
     def _index(self, columns: Array) -> sparse.Index:
         dtype, cost = (np.dtype(np.uint8), _BYTE_COST) if self._is_binary else (self.dtype, 1.0)
-        ends, width = (
-            np.zeros(self.shape[1] + 1, np.int64),
-            sparse.PANEL_BYTES // self.dtype.itemsize,
-        )
-        dense_place, norms = (
-            np.empty(len(ends), np.int32),
-            np.zeros(round_up(len(columns), width), self.dtype),
-        )
+        slots, width = self.shape[1] + 1, sparse.PANEL_BYTES // self.dtype.itemsize
+        dense_place, ends = np.empty(slots, np.int32), np.zeros(slots, np.int64)
+        norms = np.zeros(round_up(len(columns), width), self.dtype)
         common, rare, largest_norm = sparse.plan_index(
             self.compiled, columns, cost, dense_place, ends, norms
         )

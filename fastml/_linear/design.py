@@ -127,18 +127,9 @@ class Products:
             return
         stage = aligned_empty((2 * passes.OUTER_ROWS, self.shape[1]), np.float64)
         stage.fill(0)
-        listed = np.empty(_LISTED, np.int64)
+        X, listed = read_only(X), np.empty(_LISTED, np.int64)
         passes.add_dense_products(
-            read_only(X),
-            start,
-            stop,
-            weights,
-            self._columns,
-            self._shift,
-            targets,
-            listed,
-            stage,
-            sums,
+            X, start, stop, weights, self._columns, self._shift, targets, listed, stage, sums
         )
 
     def finish(self, sums: Array) -> Array:

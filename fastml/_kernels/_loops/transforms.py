@@ -6,18 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._jit.decorators import helper
+from fastml._jit.exponential import exp2, exp2_minus_one
 from fastml._jit.pointers import Pointer, lanes
-from fastml._jit.simd import (
-    exp2,
-    exp2_minus_one,
-    filled,
-    load,
-    multiply_add,
-    smaller,
-    square_root,
-    store,
-    with_sign,
-)
+from fastml._jit.simd import filled, load, multiply_add, smaller, square_root, store, with_sign
 
 # NumPy integers, because Numba compiles a callee again for each Python integer passed to it.
 DOT, SQUARED_DISTANCE, MANHATTAN_DISTANCE = np.arange(3, dtype=np.int64)
