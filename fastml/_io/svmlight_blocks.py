@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from fastml._arrays import Array
+from fastml._arrays import Array, read_only
 from fastml._io._loops import svmlight
 from fastml._io._loops.svmlight import ENTRIES, LABELS, ROWS, Dialect, Table
 from fastml._io.files import File, Stream, name_of, reading
@@ -16,6 +16,7 @@ from fastml._runtime.threads import ThreadPool
 
 BLOCK_BYTES = 32 << 20  # of text held at a time
 _PIECE_BYTES = 1 << 19  # for one thread at a time
+_READ_BYTES = 1 << 16  # so few that the allocator has them at hand
 _LINE_BREAK = re.compile(rb"\r\n?|\n")
 
 
@@ -26,50 +27,58 @@ def read_tables(
     """At least one table. Indices are as in the file."""
     lines = 0
     with reading(file) as stream:
-        for text in _whole_lines(stream, offset, length, block_bytes):
+        for text in _whole_lines(_reads(stream, offset, length, block_bytes), block_bytes):
             block = _Block(text, dialect, pool)
             table = block.parse(np.int32)
             if block.too_wide:
                 table = block.parse(np.int64)
             if block.faults:
                 place, fault = min(block.faults)
-                line = lines + len(text[:place].splitlines()) + 1
+                line = lines + len(text[:place].tobytes().splitlines()) + 1
                 after = f" after byte {offset}" if offset else ""
                 raise ValueError(f"{name_of(file)}, line {line}{after}: {fault}")
             lines += block.lines
             yield table
 
 
-def _whole_lines(stream: Stream, offset: int, length: int, size: int) -> Iterator[bytes]:
-    """Blocks of the lines that start after `offset`, and no later than `offset + length`."""
-    left, rest, any_yet = length + 1 if length > 0 else math.inf, b"", False
+def _reads(stream: Stream, offset: int, length: int, size: int) -> Iterator[bytes]:
+    """The lines that start after `offset`, and no later than `offset + length`, cut anywhere."""
+    left = length + 1 if length > 0 else math.inf
     if offset:
         stream.seek(offset)
         left -= len(stream.readline())
-    # Reading as much again as is left over keeps one endless line from costing its square.
-    while left > 0 and (fresh := stream.read(int(min(max(size, len(rest)), left)))):
+    while left > 0 and (fresh := stream.read(int(min(size, _READ_BYTES, left)))):
         if isinstance(fresh, str):
             raise TypeError("The file must be open in binary mode, 'rb'.")
-        text, left = rest + fresh, left - len(fresh)
-        if left == 0 and not text.endswith(b"\n"):
-            text += stream.readline()
-        end = text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1
-        rest = text[end:]
-        if end:
-            any_yet = True
-            yield text[:end]
-    if rest or not any_yet:
-        yield rest + b"\n"
+        left -= len(fresh)
+        yield fresh if left or fresh.endswith(b"\n") else fresh + stream.readline()
+
+
+def _whole_lines(reads: Iterator[bytes], size: int) -> Iterator[Array]:
+    """Blocks of about `size` bytes, each written over the last: fresh pages cost more than text."""
+    text, held, any_yet = np.empty(min(size, BLOCK_BYTES) + 2 * _READ_BYTES, np.uint8), 0, False
+    for fresh in reads:
+        if held + len(fresh) >= len(text):  # doubling keeps an endless line from costing its square
+            text = np.concatenate([text, np.empty(len(text) + len(fresh), np.uint8)])
+        start, held = held, held + len(fresh)
+        text[start:held] = np.frombuffer(fresh, np.uint8)
+        if held >= size and (end := fresh.rfind(b"\n") + 1 or fresh.rfind(b"\r", 0, -1) + 1):
+            yield text[: start + end]
+            held, any_yet = len(fresh) - end, True
+            text[:held] = np.frombuffer(fresh[end:], np.uint8)
+    if held or not any_yet:
+        text[held] = ord("\n")
+        yield text[: held + (not held or text[held - 1] != text[held])]
 
 
 class _Block:
     """Each piece fills its own stretch of one table, sized by its punctuation."""
 
-    def __init__(self, text: bytes, dialect: Dialect, pool: ThreadPool) -> None:
-        self._text, self._dialect, self._pool = text, dialect, pool
-        self._bytes, cuts = np.frombuffer(text, np.uint8), [0]
+    def __init__(self, text: Array, dialect: Dialect, pool: ThreadPool) -> None:
+        self._text, self._dialect, self._pool = text.data, dialect, pool
+        self._bytes, cuts = read_only(text), [0]
         while cuts[-1] < len(text):
-            found = _LINE_BREAK.search(text, cuts[-1] + _PIECE_BYTES)
+            found = _LINE_BREAK.search(self._text, cuts[-1] + _PIECE_BYTES)
             cuts.append(found.end() if found else len(text))
         self._pieces, self._room = list(pairwise(cuts)), np.zeros((len(cuts), 3), np.int64)
 
@@ -109,7 +118,7 @@ class _Block:
             found = _LINE_BREAK.search(self._text, place)
             assert found
             try:
-                self._add_slowly(self._text[place : found.start()], table, counts, highest)
+                self._add_slowly(bytes(self._text[place : found.start()]), table, counts, highest)
             except ValueError as error:
                 self.faults.append((place, str(error)))
                 break

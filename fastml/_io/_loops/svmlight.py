@@ -10,7 +10,8 @@ from fastml._jit.decorators import helper, inlined, native
 
 _LF, _CR, _SPACE, _TAB, _HASH, _COLON, _COMMA, _Q, _I, _D = b"\n\r \t#:,qid"
 ROWS, ENTRIES, LABELS = range(3)
-_COUNTED_AT_ONCE = 192  # whole vectors whose sums fit in one byte, which vectorises best
+# Narrow sums vectorise best, but one byte's worth is too short a loop for AVX-512 to enter.
+_COUNTED_AT_ONCE = 1 << 15
 
 
 class Dialect(NamedTuple):
@@ -36,11 +37,11 @@ def count_marks(text: Array) -> tuple[int, int, int]:
     """Lines, colons and commas, in text that ends with a line break."""
     lines, colons, commas = 1, 0, 0
     for top in range(0, len(text) - 1, _COUNTED_AT_ONCE):
-        a = b = c = np.uint8(0)
+        a = b = c = np.uint16(0)
         for place in range(top, min(top + _COUNTED_AT_ONCE, len(text) - 1)):
             this, following = text[np.uint64(place)], text[np.uint64(place + 1)]
-            a = np.uint8(a + ((this == _LF) | ((this == _CR) & (following != _LF))))
-            b, c = np.uint8(b + (this == _COLON)), np.uint8(c + (this == _COMMA))
+            a = np.uint16(a + ((this == _LF) | ((this == _CR) & (following != _LF))))
+            b, c = np.uint16(b + (this == _COLON)), np.uint16(c + (this == _COMMA))
         lines, colons, commas = lines + int(a), colons + int(b), commas + int(c)
     return lines, colons, commas
 
