@@ -26,7 +26,7 @@ print(time.perf_counter() - started)
 """
 _AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
-    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+sse3,+ssse3,+sse4.1,+sse4.2,+popcnt",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+sse2,+sse3,+ssse3,+sse4.1,+sse4.2,+popcnt",
 }
 
 

@@ -4,7 +4,7 @@ import typing as _typing
 from importlib import import_module as _import_module
 
 # These must be in place before anything else is imported.
-from fastml._runtime import forks as _forks  # noqa: F401
+from fastml._jit import forks as _forks  # noqa: F401
 from fastml._runtime import late_imports as _late_imports  # noqa: F401
 
 __version__ = "0.1.0"

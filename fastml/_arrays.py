@@ -31,8 +31,11 @@ def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     if size < _WORTH_ALIGNING:
         return np.empty(shape, dtype)
     space = np.empty(size + _CACHE_LINE, np.uint8)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(space.data))  # quicker than .ctypes
-    return np.ndarray(shape, dtype, space.data, -address % _CACHE_LINE)
+    return np.ndarray(shape, dtype, space.data, -address_of(space) % _CACHE_LINE)
+
+
+def address_of(array: Array) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(array.data))  # quicker than .ctypes
 
 
 def read_only(array: Array) -> Array:

@@ -106,14 +106,14 @@ def _fit(flags: Flags, X: sp.csr_array, y: Array, pairs: ClassPairs, costs: Arra
     machine, bounds = _machine(flags, pairs, costs)
     targets = y if flags["s"] > ONE_CLASS else np.full(len(rows), float(pairs.has_classes))
     problem = ExactProblem(machine, pairs, targets)
-    training = TrainingSet.of(kernel, X, rows, centred=machine.sums_to_zero)
-    training.warn_if_asymmetric()
     settings = Settings(flags["e"], -1, bool(flags["h"]), cache_bytes(flags["m"]), verbose=False)
     calibration = None
     if flags["b"] and pairs.has_classes:
         class_weights = costs[pairs.order[pairs.sizes.cumsum() - 1]]
         calibration = Calibration(pairs, np.ones(len(rows)), class_weights, seed=0)
     with ThreadPool(None) as pool:
+        training = TrainingSet.of(kernel, X, rows, pool, centred=machine.sums_to_zero)
+        training.warn_if_asymmetric()
         fit = Statement(problem, bounds, calibration).fit(training, settings, pool)
     if fit.outcomes != {Outcome.CONVERGED}:
         warnings.warn(

@@ -113,7 +113,7 @@ class PartitionedOperator(KernelOperator):
         form, numbers = self._form, np.arange(len(rows))
         vectors = self._held.vectors(rows).astype(np.float64, copy=False)
         if form.centre is None:
-            return TrainingSet.of(form.kernel, vectors, numbers, centred=False)
+            return TrainingSet.of(form.kernel, vectors, numbers, ThreadPool(1), centred=False)
         return TrainingSet(form.kernel, vectors, numbers, form.operator(form.table(vectors)))
 
     @cached_property

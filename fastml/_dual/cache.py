@@ -5,14 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
-from fastml._algebra._loops import matrices
-from fastml._arrays import Array, mixed_order, row_blocks
+from fastml._algebra import matrices
+from fastml._algebra._loops.matrices import complete_symmetric
+from fastml._arrays import Array
 from fastml._dual._loops.selection import intercept
 from fastml._dual._loops.variables import Variables
 from fastml._kernels.class_rows import ClassRows
 from fastml._kernels.operator import KernelOperator, Product, RowWriter
 from fastml._kernels.shared import READING_CYCLES
-from fastml._runtime.threads import ThreadPool
+from fastml._runtime.threads import CALLING_THREAD, ThreadPool
 
 _PASSING_SLOTS = 256  # enough for a working set's newcomers
 _MOSTLY = (
@@ -109,7 +110,9 @@ class CachedKernelRows(KernelRows):
             if self._is_worth_completing(variables):
                 self._complete()
         if self._is_complete:
-            return self._symmetric_block(self._slot_of[working_set])
+            out = self.operator.empty_block(len(working_set), len(working_set))
+            matrices.gather_symmetric(self._values, self._slot_of[working_set], out, self.pool)
+            return out
         self._newcomers = working_set[self._slot_of[working_set] < 0]
         if self._eager:
             self._fetch(working_set, variables)
@@ -118,16 +121,10 @@ class CachedKernelRows(KernelRows):
         if len(known) == 0:
             return super().block(working_set, variables)
         out = self.operator.empty_block(len(working_set), len(working_set))
-        self.pool.over_rows(
-            lambda part: matrices.gather(
-                self._values, slots[known[part]], working_set, out, known[part]
-            ),
-            len(known),
-            len(working_set) * matrices.GATHER_CYCLES,
-        )
+        matrices.gather(self._values, slots[known], working_set, out, known, self.pool)
         if len(unknown):
             corner = super().block(working_set[unknown], variables)
-            matrices.complete_symmetric(out, known, unknown, corner)
+            complete_symmetric(out, known, unknown, corner)
         return out
 
     def add_product(self, moved: Array, weights: Array, variables: Variables) -> None:
@@ -163,28 +160,11 @@ class CachedKernelRows(KernelRows):
         order = np.append(np.flatnonzero(self._slot_of < 0), self._owners[:cached])
         slots, missing = np.arange(len(order)), len(order) - cached
         vars(self).pop("_write", None)
-
-        def move(part: slice) -> None:
-            matrices.gather(values, slots[part], order, values, slots[missing:][part])
-
-        def mirror(part: slice) -> None:
-            matrices.mirror(values, missing + part.start, missing + part.stop)
-
-        self.pool.over_rows(move, cached, 2 * len(order))
+        matrices.gather(values, slots[:cached], order, values, slots[missing:], self.pool)
         self.operator.fill(rows := self.rows[order[:missing]], rows, values[:missing], self.pool)
-        self.pool.over_rows(mirror, cached, 4 * len(order))
+        matrices.mirror(values, missing, len(order), self.pool)
         self._slot_of[order], self._is_complete = slots, True
         self._filled = 0  # so that `hand_over`, which needs columns in order, passes on nothing
-
-    def _symmetric_block(self, slots: Array) -> Array:
-        out, order = self.operator.empty_block(len(slots), len(slots)), mixed_order(len(slots))
-        self.pool.over_rows(
-            lambda part: matrices.gather_triangle(self._values, slots, slots, out, order[part]),
-            len(slots),
-            len(slots) * matrices.GATHER_CYCLES / 2,
-        )
-        matrices.mirror(out, 0, len(slots))
-        return out
 
     def _fetch(self, wanted: Array, variables: Variables) -> None:
         """Write as many of their missing rows as there is room for."""
@@ -200,11 +180,7 @@ class CachedKernelRows(KernelRows):
             self._slot_of[missing], self._owners[slots] = slots, missing
 
     def _add_rows(self, slots: Array, weights: Array, sums: Array) -> None:
-        self.pool.over_rows(
-            lambda part: matrices.add_rows(self._values, slots, weights, part.start, sums[part]),
-            len(sums),
-            len(slots),
-        )
+        matrices.add_rows(self._values, slots, weights, sums, self.pool)
 
     @cached_property
     def _write(self) -> RowWriter:
@@ -218,10 +194,8 @@ class CachedKernelRows(KernelRows):
         place[kept] = np.arange(len(kept))
         slots = np.flatnonzero(place[self._owners[: self._filled]] >= 0)[: successor._capacity]
         # The two share memory. Copying in order never overwrites a value that is still to be read.
-        for part in row_blocks(len(slots), len(kept), 1 << 24):
-            matrices.gather(
-                self._values, slots[part], kept, successor._values, np.arange(part.start, part.stop)
-            )
+        places = np.arange(len(slots))
+        matrices.gather(self._values, slots, kept, successor._values, places, CALLING_THREAD)
         successor._filled = len(slots)
         owners = successor._owners[: len(slots)] = place[self._owners[slots]]
         successor._slot_of[owners] = np.arange(len(slots))

@@ -5,7 +5,7 @@ Unlike the path for many small problems, it adds next to nothing to a first fit'
 
 import numpy as np
 
-from fastml._algebra._loops import matrices
+from fastml._algebra import matrices
 from fastml._dual._loops import selection, smo
 from fastml._dual._loops.variables import Variables
 from fastml._dual.problem import Problem, Solution
@@ -34,7 +34,7 @@ def solve_in_one_block(
     if rough:
         exact.add_product(rows, rows[moved], -moves, gradient, pool)
     else:
-        matrices.add_rows(block, moved, -moves, 0, gradient)
+        matrices.add_rows(block, moved, -moves, gradient, pool)
         largest = 1.0 if exact.bounded_points() else abs(block[moved]).max(initial=0)
         error = smo.ROUNDING_64 * largest * abs(moves).sum()
     top, bottom, _, _ = selection.measure_violations(variables, np.empty(size), np.empty(size))

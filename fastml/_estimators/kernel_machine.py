@@ -123,7 +123,7 @@ class KernelMachine(SupportVectorPredictor):
         y = self._read_targets(y, count_rows(X))
         rows = np.flatnonzero(weights := as_weights(sample_weight, len(y)))
         statement = self._state_problem(y, rows, weights[rows])
-        training = self._training_set(X, rows, weights, statement)
+        training = self._training_set(X, rows, weights, statement, pool)
         warm = self.warm_start and np.array_equal(last_classes, getattr(self, "classes_", ()))
         start = self._last_coefficients(rows, statement) if warm else None
         return self._fitted_to(X, weights, statement.fit(training, self._settings(), pool, start))
@@ -151,7 +151,7 @@ class KernelMachine(SupportVectorPredictor):
             return self._solve_on_landmarks(X, columns, weights, pool)
         rows = np.flatnonzero(weights)
         statements = [self._state_problem(column, rows, weights[rows]) for column in columns]
-        training = self._training_set(X, rows, weights, statements[0])
+        training = self._training_set(X, rows, weights, statements[0], pool)
         return fit_targets(statements, training, self._settings(), pool)
 
     def _solve_on_landmarks(
@@ -166,7 +166,7 @@ class KernelMachine(SupportVectorPredictor):
         return fits
 
     def _training_set(
-        self, X: UserInput, rows: Array, weights: Array, statement: Statement
+        self, X: UserInput, rows: Array, weights: Array, statement: Statement, pool: ThreadPool
     ) -> TrainingSet:
         def gamma() -> float:
             used = X if len(rows) == len(weights) else X[rows]
@@ -174,7 +174,7 @@ class KernelMachine(SupportVectorPredictor):
             return resolve_gamma(self.gamma, used, weights[rows], names)
 
         is_centred = statement.problem.machine.sums_to_zero
-        training = TrainingSet.of(self._kernel(gamma), X, rows, centred=is_centred)
+        training = TrainingSet.of(self._kernel(gamma), X, rows, pool, centred=is_centred)
         training.warn_if_asymmetric()
         return training
 

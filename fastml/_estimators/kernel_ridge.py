@@ -205,7 +205,7 @@ class KernelRidge(Regressor, KernelPredictor):
             rows = Part(Design(X, ridge.pool), ridge.targets[:, 0], ridge.weights)
             landmarks = draw_landmarks(rows, int(self.n_landmarks), self._seed()).vectors
             return landmarks, ridge.solve_on_landmarks(kernel, X, landmarks)
-        training = TrainingSet.of(kernel, X, np.arange(X.shape[0]), centred=False)
+        training = TrainingSet.of(kernel, X, np.arange(X.shape[0]), ridge.pool, centred=False)
         training.warn_if_asymmetric()
         kept = np.empty((0, 0)) if kernel.kind == "precomputed" else frozen(X.copy())
         return kept, ridge.solve_exactly(training.operator)

@@ -1,1 +1,1 @@
-"""How loops are compiled: the options, the disk cache, pointers and SIMD vectors."""
+"""How loops are compiled: the options, the disk cache, forks, and intrinsics."""

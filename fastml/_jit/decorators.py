@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 from numba import config, njit, types
 from numba.extending import overload
 
+from fastml._jit import forks  # noqa: F401
 from fastml._jit.disk_cache import DiskCache, code_digest
 from fastml._jit.pipeline import Pipeline
-from fastml._runtime import forks  # noqa: F401
 
 Compiled = Callable[..., Any]
 
@@ -22,8 +22,10 @@ _OPTIONS: dict[str, object] = {
     "no_cfunc_wrapper": True,
     "pipeline_class": Pipeline,
 }
-# Each package of loops, and those whose functions it compiles in besides `_jit` and `_algebra`.
+_CALLED_BY_ALL = "_runtime", "_algebra"
+# Each package of loops, and those whose functions it compiles in besides `_jit` and these.
 _CALLS_INTO = {
+    "_runtime": (),
     "_algebra": (),
     "_io": (),
     "_linear": (),
@@ -38,7 +40,7 @@ _CALLS_INTO = {
 def _digest_for(package: str) -> str | None:
     """Numba misses edits to callees in other files, so cached code is keyed on all of those."""
     own = package.split(".")[1]
-    owners = dict.fromkeys(("_algebra", *_CALLS_INTO[own], own))
+    owners = dict.fromkeys((*_CALLED_BY_ALL, *_CALLS_INTO[own], own))
     return code_digest(__package__, *(f"fastml.{owner}._loops" for owner in owners))
 
 

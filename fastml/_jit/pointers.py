@@ -35,6 +35,16 @@ def at(_: Typer, source: types.Type, offset: types.Type) -> Intrinsic:
     return types.CPointer(source.dtype)(source, types.intp), emit
 
 
+@intrinsic
+def at_address(_: Typer, address: types.Type, like: types.Type) -> Intrinsic:
+    """Pointer to elements of the type of `like`, which is an array, a pointer or a number."""
+
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> ir.Value:
+        return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(getattr(like, "dtype", like))(types.intp, like), emit
+
+
 @intrinsic(prefer_literal=True)
 def on_stack(_: Typer, like: types.Type, size: types.Type) -> Intrinsic:
     """Pointer to `size` zeroed, aligned bytes of stack, with the element type of `like`."""

@@ -19,9 +19,9 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from fastml._jit.decorators import inlined
 from fastml._jit.intrinsics import Builder, Context, Intrinsic, Signature, Typer, Values
 
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+CPU_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 # Two registers: enough independent work to hide the latency of a multiply-add.
-VECTOR_BYTES = 128 if "+avx512f" in _FEATURES else 64
+VECTOR_BYTES = 128 if "+avx512f" in CPU_FEATURES else 64
 
 _INT32 = ir.IntType(32)
 

@@ -2,7 +2,6 @@
 
 import math
 from functools import cached_property
-from itertools import pairwise
 from typing import cast
 
 import numpy as np
@@ -13,13 +12,13 @@ from fastml._jit.simd import VECTOR_BYTES
 from fastml._kernels._loops import boxed, kd_tree
 from fastml._kernels._loops.transforms import SQUARED_DISTANCE
 from fastml._kernels.points import DensePoints, Points, kernel_values, packed
-from fastml._runtime.threads import ThreadPool
+from fastml._runtime.threads import CALLING_THREAD, ThreadPool
 
 _NEGLIGIBLE = 2.0**-12  # of one rounding; so millions of skipped values err like one more rounding
 FEWEST_ROWS = 4096  # fewer make too few boxes, and would not repay the compilation
 _LOOSE_AT_ONCE = 2048  # rows; they stay in the second cache while the boxes go by
 _SAMPLE = 128
-_WORTH_SHARING = 20_000  # rows to sort
+_WORTH_SHARING, _CYCLES_TO_SPLIT = 4000, 50  # rows to sort, and for each in a few levels
 _TRANSFORM_COST = 12  # in features
 _WORTHWHILE = 0.8  # of the plain product's cost
 _DISTANCES = 2.0 ** (np.arange(16, 16 * 16) / 16)  # gamma x measure, in steps of 4%
@@ -90,14 +89,10 @@ def _spatial_order(points: Points, rows: Array, pool: ThreadPool) -> tuple[Array
     """Places in `rows`, box by box, and where each box starts among them."""
     order, is_start = np.arange(len(rows)), np.zeros(len(rows), bool)
     starts, most = np.array([0, len(rows)]), len(rows)
-
-    def split(ends: tuple[int, int]) -> None:
-        part = slice(*ends)
-        kd_tree.split(points.compiled, rows, order[part], most, is_start[part])
-
     while most:  # a few levels of the tree at a time, so that threads can share the lower ones
         most = most // 3 if most > _WORTH_SHARING else 0
-        pool.each(split, list(pairwise(starts.tolist())))
+        arguments, count = (points.compiled, rows, order, starts, most, is_start), len(starts) - 1
+        pool.run(kd_tree.split, arguments, count, _CYCLES_TO_SPLIT * len(rows) / count, fewest=1)
         starts = np.append(np.flatnonzero(is_start), len(rows))
     return order, starts
 
@@ -139,7 +134,8 @@ class BoxedRows:
         own = self._unused._replace(is_summed=True, sums=sums)
         for part in row_blocks(len(columns), 1, _LOOSE_AT_ONCE):
             others = self._unused._replace(weights=self._cast(weights[part]))
-            self._add_to_boxes(self._all_boxes, own, _loose(points, columns[part]), others, pool)
+            loose = _loose(points, columns[part], pool)
+            self._add_to_boxes(self._all_boxes, own, loose, others, pool)
 
     def add_transposed_product(
         self, points: Points, rows: Array, weights: Array, sums: Array, pool: ThreadPool
@@ -150,7 +146,8 @@ class BoxedRows:
         def work(share: slice) -> None:
             for part in row_blocks(share.stop - share.start, 1, _LOOSE_AT_ONCE):
                 others = self._unused._replace(is_summed=True, sums=sums[share][part])
-                self._sweep(np.arange(self._count), own, _loose(points, rows[share][part]), others)
+                loose = _loose(points, rows[share][part], CALLING_THREAD)
+                self._add_to_boxes(np.arange(self._count), own, loose, others, CALLING_THREAD)
 
         pool.over_rows(work, len(rows), self._count * self._cycles(1))
 
@@ -159,20 +156,20 @@ class BoxedRows:
         own, (order, starts) = boxed.Side(True, self._cast(weights), sums), self._boxes[:2]
         for group in row_blocks(self._count, len(order) / self._count, _LOOSE_AT_ONCE):
             places = order[starts[group.start] : starts[group.stop]]
-            loose = _loose(self._points, self._rows[places])
+            loose = _loose(self._points, self._rows[places], pool)
             others = self._unused._replace(weights=own.weights[places])
             self._add_to_boxes(np.arange(group.start, group.stop), own, loose, others, pool)
             if group.start:
                 sums[places] += self._add_both_ways(group.start, own, loose, others, pool)
 
     def _add_to_boxes(
-        self, boxes: Array, own: boxed.Side, loose: boxed.Loose, others: boxed.Side,
+        self, chosen: Array, own: boxed.Side, loose: boxed.Loose, others: boxed.Side,
         pool: ThreadPool,
     ) -> None:  # fmt: skip
-        pool.over_rows(
-            lambda part: self._sweep(np.sort(boxes[part]), own, loose, others),
-            len(boxes), self._cycles(len(loose.rows)), fewest=1,
-        )  # fmt: skip
+        """All boxes add to the same sums of the `others`, so those need a pool of one thread."""
+        arguments = self._points.formula, self._reach, self._boxes, chosen, own, loose, others
+        cycles = self._cycles(len(loose.rows))
+        pool.run(boxed.add_products, arguments, len(chosen), cycles, fewest=1)
 
     def _add_both_ways(
         self, count: int, own: boxed.Side, loose: boxed.Loose, others: boxed.Side, pool: ThreadPool
@@ -180,16 +177,10 @@ class BoxedRows:
         """With the first `count` boxes. Returns the loose rows' sums."""
 
         def work(first: int, stop: int, sums: Array) -> None:
-            self._sweep(np.arange(first, stop), own, loose, boxed.Side(True, others.weights, sums))
+            summed = boxed.Side(True, others.weights, sums)
+            self._add_to_boxes(np.arange(first, stop), own, loose, summed, CALLING_THREAD)
 
         return pool.sum_over_rows(work, count, self._cycles(len(loose.rows)), (len(loose.rows),))
-
-    def _sweep(
-        self, chosen: Array, own: boxed.Side, loose: boxed.Loose, others: boxed.Side
-    ) -> None:
-        boxed.add_products(
-            self._points.formula, self._reach, self._boxes, chosen, own, loose, others
-        )
 
     def _cycles(self, loose_rows: int) -> float:
         """For one box."""
@@ -200,13 +191,10 @@ class BoxedRows:
 
     def _for_all_boxes(self, loop: Compiled, pool: ThreadPool) -> None:
         points = self._points.compiled
-        pool.over_rows(
-            lambda part: loop(points, self._rows, self._boxes, part.start, part.stop),
-            self._count,
-            kd_tree.MOST_ROWS * (20 + points.shape[1]),
-        )
+        cycles = kd_tree.MOST_ROWS * (20 + points.shape[1])
+        pool.run(loop, (points, self._rows, self._boxes), self._count, cycles, fewest=1)
 
 
-def _loose(points: Points, rows: Array) -> boxed.Loose:
+def _loose(points: Points, rows: Array, pool: ThreadPool) -> boxed.Loose:
     assert isinstance(points, DensePoints)
-    return boxed.Loose(points.compiled, rows, packed(points.compiled, rows))
+    return boxed.Loose(points.compiled, rows, packed(points.compiled, rows, pool))

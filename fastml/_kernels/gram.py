@@ -1,19 +1,17 @@
 """Whole kernel matrices."""
 
-import math
-
 import numpy as np
 
-from fastml._algebra._loops import matrices
-from fastml._arrays import Array, Matrix, all_finite, round_up
+from fastml._algebra import matrices
+from fastml._arrays import Array, Matrix, all_finite, row_blocks
 from fastml._kernels._loops.transforms import IDENTITY
 from fastml._kernels.functions import Kernel, require_finite
 from fastml._kernels.points import Points, as_points, stored_in, triangle_in
 from fastml._runtime.threads import ThreadPool
 
-_PAGE, _ALIGNED = 512, 16  # values; the latter fill a cache line in either precision
+_PAGE = 512  # values
 _MIRROR_CYCLES = 0.9  # for each byte; a value that is cheaper is computed twice, not copied
-_BAND = 256  # rows that are mirrored while they are still in the processor's cache
+_BAND = 2048  # rows that are mirrored while they are still in the processor's cache
 
 
 def measured_points(kernel: Kernel, X: Matrix) -> Points:
@@ -27,20 +25,10 @@ def is_worth_mirroring(points: Points) -> bool:
 
 def fill_symmetric(points: Points, rows: Array, out: Array, pool: ThreadPool) -> None:
     """Write K[rows, rows] into the first columns of `out`, from one triangle."""
-    sweep, count = points.sweep_over(rows), len(rows)
-
-    def work(share: slice) -> None:
-        # A triangle's first rows make equal parts of its area.
-        first, stop = (
-            min(count, round_up(math.isqrt(end * count), _ALIGNED))
-            for end in (share.start, share.stop)
-        )
-        for top in range(first, stop, _BAND):
-            band = slice(top, min(top + _BAND, stop))
-            sweep(points, rows[band], triangle_in(out, band))
-            matrices.mirror(out, band.start, band.stop)
-
-    pool.over_rows(work, count, count * (points.cycles / 2 + 1))
+    sweep = points.sweep_over(rows, pool)
+    for band in row_blocks(len(rows), 1, _BAND):
+        sweep(points, rows[band], triangle_in(out, band), pool)
+        matrices.mirror(out, band.start, band.stop, pool)
 
 
 def kernel_matrix(
@@ -56,12 +44,7 @@ def kernel_matrix(
         if left.formula.is_stationary:
             np.fill_diagonal(out, 1.0)
     else:
-        sweep = right.sweep_over(columns)
-        pool.over_rows(
-            lambda part: sweep(left, rows[part], stored_in(out[part])),
-            len(rows),
-            len(columns) * (right.cycles + 2),
-        )
+        right.sweep_over(columns, pool)(left, rows, stored_in(out), pool)
     if may_overflow:
         pool.over_rows(lambda part: require_finite(all_finite(out[part])), len(rows), len(columns))
     return out

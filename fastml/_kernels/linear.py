@@ -42,13 +42,9 @@ class LinearOperator(NamedOperator):
     def add_product(
         self, rows: Array, columns: Array | None, weights: Array, sums: Array, pool: ThreadPool
     ) -> None:
-        points, primal = self._rows.compiled, padded(np.zeros(self._rows.shape[1]), np.float64)
+        primal = padded(np.zeros(self._rows.shape[1]), np.float64)
         linear.add_rows(self._columns.compiled, self._listed(columns), weights, primal)
-        pool.over_rows(
-            lambda part: linear.add_dots(points, rows[part], primal, sums[part]),
-            len(rows),
-            self._rows.row_bytes / 4 + 10,
-        )
+        self._rows.add_dots(rows, primal, sums, pool)
 
     def _between(self, X: Matrix) -> KernelOperator:
         assert self._axes.used_features is None

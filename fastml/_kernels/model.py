@@ -32,7 +32,7 @@ from fastml._kernels.operator import VALUES_AT_ONCE, KernelOperator
 from fastml._kernels.points import packed, padded
 from fastml._kernels.supplied import CallableOperator, precomputed_columns
 from fastml._runtime.outcome import Outcome
-from fastml._runtime.threads import ThreadPool
+from fastml._runtime.threads import CALLING_THREAD, ThreadPool
 
 _FEWEST_ROWS = 24  # per block, to repay reading the support vectors
 _WORTH_SPLITTING = 0.5  # of the cost of one product for all pairs
@@ -170,7 +170,7 @@ class KernelModel:
     def _packed_coefficients(self) -> tuple[Array, Array]:
         table = frozen(np.ascontiguousarray(self.coefficients))
         starts = np.append(0, np.cumsum(self.class_sizes, dtype=np.int64))
-        return packed(table, np.arange(len(table))), starts
+        return packed(table, np.arange(len(table)), CALLING_THREAD), starts
 
     @cached_property
     def _coefficient_products(self) -> KernelOperator:

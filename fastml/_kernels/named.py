@@ -11,7 +11,6 @@ import scipy.sparse as sp
 from fastml._algebra.hashed_features import HASHED_FROM
 from fastml._arrays import Array, Matrix, UserInput, as_dense, mixed_order, round_up, row_blocks
 from fastml._jit.simd import VECTOR_BYTES
-from fastml._kernels._loops import linear
 from fastml._kernels._loops.sparse import TILE_ROWS
 from fastml._kernels._loops.tiles import Output
 from fastml._kernels.boxes import BoxedRows, Boxing
@@ -33,7 +32,7 @@ from fastml._kernels.points import (
 from fastml._kernels.quantised import quantised
 from fastml._kernels.shared import READING_CYCLES, SharedRows
 from fastml._kernels.tables import dense_if_full, first_equal_rows
-from fastml._runtime.threads import ThreadPool
+from fastml._runtime.threads import CALLING_THREAD, ThreadPool
 
 _BAND_VALUES = 1 << 16  # transposed while they are still in the second cache
 _PACKED_BYTES = 4 << 20  # of columns at one time, which bounds memory and the length of a task
@@ -70,20 +69,17 @@ class NamedOperator(KernelOperator):
         self._float32_lock = threading.Lock()
 
     @staticmethod
-    def of(kernel: Kernel, X: Matrix) -> "NamedOperator":
-        (points,) = as_points(kernel.formula, dense_if_full(X))
+    def of(kernel: Kernel, X: Matrix, pool: ThreadPool = CALLING_THREAD) -> "NamedOperator":
+        (points,) = as_points(kernel.formula, dense_if_full(X), pool=pool)
         return NamedOperator(kernel, points, points)
 
     def fill(self, rows: Array, columns: Array | None, out: Array, pool: ThreadPool) -> None:
         if rows is columns and self.mirrors_blocks:
             fill_symmetric(self._rows, rows, out, pool)
             return
-        sweep = self._columns.sweep_all if columns is None else self._columns.sweep_over(columns)
-        pool.over_rows(
-            lambda part: sweep(self._rows, rows[part], stored_in(out[part])),
-            len(rows),
-            (self.column_count if columns is None else len(columns)) * self.cycles,
-        )
+        points = self._columns
+        sweep = points.sweep_all if columns is None else points.sweep_over(columns, pool)
+        sweep(self._rows, rows, stored_in(out), pool)
 
     def whole_matrix(self, pool: ThreadPool) -> Array:
         return kernel_matrix(self._rows, self._columns, pool)
@@ -108,19 +104,19 @@ class NamedOperator(KernelOperator):
         else:
             step = self._columns_at_once
             for first in range(0, len(columns), step):
-                sweep = self._columns.sweep_over(columns[first : first + step])
+                sweep = self._columns.sweep_over(columns[first : first + step], pool)
                 self._add_swept(sweep, rows, weights[first : first + step], sums, pool)
 
     def _product_with_rows_indexed(
         self, rows: Array, columns: Array, weights: Array, pool: ThreadPool
     ) -> Array:
         """For a few rows, an index of the columns would cost more than the values."""
-        sweep = self._rows.sweep_over(rows)
+        sweep = self._rows.sweep_over(rows, pool)
 
         def work(first: int, stop: int, sums: Array) -> None:
             for band in row_blocks(stop - first, len(rows), _BAND_VALUES):
                 values = self.empty_block(band.stop - band.start, len(rows))
-                sweep(self._columns, columns[first:stop][band], stored_in(values))
+                sweep(self._columns, columns[first:stop][band], stored_in(values), CALLING_THREAD)
                 sums += np.einsum("i,ij->j", weights[first:stop][band], values[:, : len(rows)])
 
         cycles = (len(rows) + _SPARSE_ROW_VALUES) * self.cycles
@@ -153,17 +149,14 @@ class NamedOperator(KernelOperator):
         self, rows: Array, width: int, weights: Array, sums: Array, pool: ThreadPool
     ) -> None:
         """The first columns of K[rows, rows], and the first rows as their mirror image."""
-        sweep, along = self._columns.sweep_over(rows[:width]), padded(weights[:width], self.dtype)
-        across = weights.copy()
+        sweep = self._columns.sweep_over(rows[:width], pool)
+        along, across = padded(weights[:width], self.dtype), weights.copy()
         across[:width] = 0  # the corner is its own mirror image
 
         def work(first: int, stop: int, column_sums: Array) -> None:
             output = summed_into(along, sums[first:stop])
-            sweep(
-                self._rows,
-                rows[first:stop],
-                summed_both_ways(output, across[first:stop], column_sums),
-            )
+            output = summed_both_ways(output, across[first:stop], column_sums)
+            sweep(self._rows, rows[first:stop], output, CALLING_THREAD)
 
         mirrored = pool.sum_over_rows(work, len(rows), len(along) * self.cycles, along.shape)
         sums[:width] += mirrored[: len(sums)]
@@ -208,12 +201,7 @@ class NamedOperator(KernelOperator):
     def _add_swept(
         self, sweep: Sweep, rows: Array, weights: Array, sums: Array, pool: ThreadPool
     ) -> None:
-        weights = padded(weights, self.dtype)
-        pool.over_rows(
-            lambda part: sweep(self._rows, rows[part], summed_into(weights, sums[part])),
-            len(rows),
-            len(weights) * self.cycles,
-        )
+        sweep(self._rows, rows, summed_into(padded(weights, self.dtype), sums), pool)
 
     def with_rows(self, X: Matrix) -> Iterator[tuple[slice, KernelOperator]]:
         """X may be of either form and precision. Any conversion is made a block at a time."""
@@ -247,7 +235,9 @@ class NamedOperator(KernelOperator):
 
     def _sweep_directly(self, X: Array, output: Output) -> None:
         columns = self._columns
-        columns.sweep_all(DensePoints(columns.formula, X), np.arange(len(X)), output)
+        columns.sweep_all(
+            DensePoints(columns.formula, X), np.arange(len(X)), output, CALLING_THREAD
+        )
 
     @cached_property
     def _most_direct_rows(self) -> float:
@@ -270,7 +260,9 @@ class NamedOperator(KernelOperator):
     def row_writer(self, columns: Array) -> RowWriter:
         count = 1 << int(np.log2(np.clip(len(columns) / _STRETCH, 1, _MOST_STRETCHES)))
         firsts = [len(columns) * stretch // count for stretch in range(count + 1)]
-        sweep_of = cache(lambda k: self._columns.sweep_over(columns[firsts[k] : firsts[k + 1]]))
+        sweep_of = cache(
+            lambda k: self._columns.sweep_over(columns[firsts[k] : firsts[k + 1]], CALLING_THREAD)
+        )
 
         def write(rows: Array, out: Array, places: Array, first: int, pool: ThreadPool) -> None:
             height, values, starts = len(rows), out.reshape(-1, 1), places * out.shape[1] + first
@@ -278,7 +270,12 @@ class NamedOperator(KernelOperator):
             def work(part: slice) -> None:  # of all rows in one stretch, then in the next
                 for k in range(part.start // height, -(-part.stop // height)):
                     some = slice(max(0, part.start - k * height), part.stop - k * height)
-                    sweep_of(k)(self._rows, rows[some], stored_in(values, starts[some] + firsts[k]))
+                    sweep_of(k)(
+                        self._rows,
+                        rows[some],
+                        stored_in(values, starts[some] + firsts[k]),
+                        CALLING_THREAD,
+                    )
 
             if height:
                 pool.over_rows(work, count * height, firsts[1] * self.cycles, TILE_ROWS)
@@ -307,7 +304,7 @@ class NamedOperator(KernelOperator):
     def first_equal_rows(self, targets: Array) -> Array | None:
         points, fingerprints = self._rows, targets * np.pi
         mixture = padded(np.random.default_rng(0).uniform(1, 2, points.shape[1]), np.float64)
-        linear.add_dots(points.compiled, np.arange(len(targets)), mixture, fingerprints)
+        points.add_dots(np.arange(len(targets)), mixture, fingerprints, points.pool)
         return first_equal_rows(points.given, targets, fingerprints)
 
     @cached_property

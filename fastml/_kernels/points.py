@@ -10,19 +10,21 @@ from numpy.typing import DTypeLike
 
 from fastml._algebra.hashed_features import without_unused_features
 from fastml._arrays import Array, Matrix, aligned_empty, read_only, round_up, row_blocks, thinned
+from fastml._jit.decorators import Compiled
 from fastml._jit.simd import VECTOR_BYTES
-from fastml._kernels._loops import dense, sparse
+from fastml._kernels._loops import dense, linear, sparse
 from fastml._kernels._loops.tiles import MULTIPLY, MULTIPLY_BOTH_WAYS, STORE, STORE_TRIANGLE, Output
 from fastml._kernels._loops.transforms import MANHATTAN_DISTANCE, SQUARED_DISTANCE, Formula
 from fastml._kernels.functions import RowScales
+from fastml._runtime.threads import CALLING_THREAD, ThreadPool
 
-# sweep(points, rows, output) evaluates the kernel between those rows and the prepared columns.
-Sweep = Callable[["Points", Array, Output], None]
+# sweep(points, rows, output, pool) evaluates the kernel between those rows and prepared columns.
+Sweep = Callable[["Points", Array, Output, ThreadPool], None]
 
 _BYTE_COST = 0.25  # of a dense value in a table of bytes, beside one in a table of floats
 _WIDE = 32  # features; with fewer, differences cost little more than products
 _USUAL_REACH, _LARGEST_REACH = 4.0, 64.0  # gamma x norm; products then lose two digits at most
-_CENTRED_AT_ONCE = 1 << 14  # values
+_CYCLES_TO_PACK = 40  # a scattered row, beside its features
 _FEW_ENTRIES = 1 << 15
 # What fills the unused fields of an `Output`, so that its type stays the same.
 _UNUSED = {
@@ -74,14 +76,15 @@ class Points(ABC):
     cycles: float  # of the processor, for one kernel value
     row_bytes: float
     exactly_symmetric: bool  # whether K(x, y) and K(y, x) round alike
+    pool: ThreadPool  # for the passes that prepare them
 
     @abstractmethod
-    def sweep_over(self, columns: Array) -> Sweep:
+    def sweep_over(self, columns: Array, pool: ThreadPool) -> Sweep:
         """Prepare these rows to be compared with many others."""
 
     @cached_property
     def sweep_all(self) -> Sweep:
-        return self.sweep_over(np.arange(self.shape[0]))
+        return self.sweep_over(np.arange(self.shape[0]), CALLING_THREAD)
 
     @abstractmethod
     def in_float32(self) -> "Points":
@@ -96,6 +99,19 @@ class Points(ABC):
     def cancellation(self) -> Array | float:
         """The further roundings in each row's gamma x distance, where that comes from norms."""
 
+    def add_dots(self, rows: Array, padded_weights: Array, sums: Array, pool: ThreadPool) -> None:
+        """sums += these rows @ weights"""
+        arguments = self.compiled, rows, padded_weights, sums
+        pool.run(linear.add_dots, arguments, len(rows), self._cycles_to_read)
+
+    def _for_all_rows(self, loop: Compiled, *arguments: object) -> None:
+        self.pool.run(loop, (self.compiled, *arguments), self.shape[0], self._cycles_to_read)
+
+    @property
+    def _cycles_to_read(self) -> float:
+        """One row."""
+        return self.row_bytes / 4 + 10
+
     def scales(self) -> RowScales:
         summation = 3 + np.sqrt(self.row_bytes / self.dtype.itemsize)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -106,34 +122,41 @@ class DensePoints(Points):
     exactly_symmetric = True
     compiled: Array
 
-    def __init__(self, formula: Formula, X: Array, by_products: bool | None = None) -> None:
+    def __init__(
+        self, formula: Formula, X: Array, by_products: bool | None = None,
+        pool: ThreadPool = CALLING_THREAD,
+    ) -> None:  # fmt: skip
         """`by_products` overrides that property, where other rows have decided it."""
         if by_products is not None:
             self.by_products = by_products
         self.formula, self.dtype, self.shape = formula, X.dtype, (X.shape[0], X.shape[1])
         self.given = self.compiled = read_only(X)
+        self.pool = pool
         self.row_bytes = X.shape[1] * X.itemsize
         self.cycles = (X.shape[1] + 16) * X.itemsize / 64
 
-    def sweep_over(self, columns: Array) -> Sweep:
+    def sweep_over(self, columns: Array, pool: ThreadPool) -> Sweep:
         formula, by_products = self.formula, self.by_products
         norms = (
             padded(self.squares[columns], self.dtype)
             if by_products
             else _UNUSED[self.dtype].weights
         )
-        panels = dense.Panels(packed(self.compiled, columns), len(columns), by_products, norms)
+        values, cycles = packed(self.compiled, columns, pool), len(columns) * self.cycles
+        panels = dense.Panels(values, len(columns), by_products, norms)
 
-        def sweep(points: Points, rows: Array, output: Output) -> None:
+        def sweep(points: Points, rows: Array, output: Output, pool: ThreadPool) -> None:
             assert isinstance(points, DensePoints)
             own_norms = points.squares if by_products else norms
-            dense.sweep(formula, points.compiled, own_norms, rows, panels, output)
+            arguments = formula, points.compiled, own_norms, rows, panels, output
+            pool.run(dense.shared_sweep, arguments, len(rows), cycles)
 
         return sweep
 
     @cached_property
     def squares(self) -> Array:
-        dense.squared_norms(self.compiled, squares := np.empty(self.shape[0], self.dtype))
+        squares = np.empty(self.shape[0], self.dtype)
+        self._for_all_rows(dense.squared_norms, squares)
         return squares
 
     @cached_property
@@ -151,15 +174,13 @@ class DensePoints(Points):
             return bool(reach.mean() <= _USUAL_REACH and reach.max() <= _LARGEST_REACH)
 
     def in_float32(self) -> Points:
-        copy = np.empty(self.shape, np.float32)
-        # Distances ignore a common offset, which would only use up digits.
-        centre = thinned(self.compiled).mean(axis=0) if self.formula.is_stationary else 0.0
-        blocks = row_blocks(*self.shape, _CENTRED_AT_ONCE)
-        centres = np.full((blocks[0].stop, self.shape[1]), centre)  # short rows broadcast slowly
-        for rows in blocks:
-            own = centres[: rows.stop - rows.start]
-            np.subtract(self.compiled[rows], own, out=copy[rows], casting="same_kind")
-        return DensePoints(self.formula, copy)
+        copy, centre = np.empty(self.shape, np.float32), np.zeros(self.shape[1])
+        if self.formula.is_stationary:  # a common offset would only use up digits
+            centre += thinned(self.compiled).mean(axis=0)
+        points = DensePoints(self.formula, copy, pool=self.pool)
+        points.squares = np.empty(len(copy), np.float32)
+        self._for_all_rows(dense.round_rows, centre, copy, points.squares)
+        return points
 
     @cached_property
     def norms(self) -> Array:
@@ -179,37 +200,32 @@ class SparsePoints(Points):
     compiled: sparse.Csr
 
     def __init__(
-        self, formula: Formula, X: sp.csr_array, given: sp.csr_array, dtype: np.dtype[np.floating]
-    ) -> None:
+        self, formula: Formula, X: sp.csr_array, given: sp.csr_array, dtype: np.dtype[np.floating],
+        pool: ThreadPool,
+    ) -> None:  # fmt: skip
         self.formula, self.given, self.dtype, self.shape = formula, given, dtype, X.shape
         self._X, data = X, read_only(X.data.astype(dtype, copy=False))
         indptr = read_only(X.indptr.astype(np.int64, copy=False))
         indices = read_only(X.indices.astype(np.int32, copy=False))
-        lengths = self._lengths = np.diff(indptr)
-        self._longest = int(lengths.max(initial=0))
-        norms, occupied = np.zeros(self.shape[0], dtype), lengths > 0
-        with np.errstate(over="ignore"):
-            terms = np.abs(data) if formula.measure == MANHATTAN_DISTANCE else np.square(data)
-            norms[occupied] = np.add.reduceat(terms, indptr[:-1][occupied], dtype=np.float64)
-        self.compiled = sparse.Csr(data, indices, indptr, norms)
+        self._lengths, self.pool = np.diff(indptr), pool
+        self._longest = int(self._lengths.max(initial=0))
+        self.compiled = sparse.Csr(data, indices, indptr, np.empty(self.shape[0], dtype))
         entries = len(data) / max(1, self.shape[0])
         self.row_bytes = entries * (data.itemsize + 4)
         self.cycles = (1.5 * entries + 24) * data.itemsize / 64
+        self._for_all_rows(sparse.measure_norms, formula.measure)
 
-    def sweep_over(self, columns: Array) -> Sweep:
+    def sweep_over(self, columns: Array, pool: ThreadPool) -> Sweep:
         formula, own, index, dtype = self.formula, self.compiled, self._index(columns), self.dtype
         pitch = min(len(index.norms), sparse.TILE_ROW_BYTES // dtype.itemsize)
+        cycles = len(columns) * self.cycles
 
-        def sweep(points: Points, rows: Array, output: Output) -> None:
+        def sweep(points: Points, rows: Array, output: Output, pool: ThreadPool) -> None:
             assert isinstance(points, SparsePoints)
             height, room = min(sparse.TILE_ROWS, len(rows)), points._entries_in_a_tile(rows)
-            scratch = sparse.Scratch(
-                tile=aligned_empty((height, pitch), dtype),
-                places=np.empty((3, room), np.int64),
-                factors=np.empty((2, room), dtype),
-                bounds=np.zeros((height + 1, 3), np.int64),
-            )
-            sparse.sweep(formula, points.compiled, rows, own, index, scratch, output)
+            arguments = formula, points.compiled, rows, own, index, (height, pitch, room), output
+            scratch = sparse.scratch_bytes(height * pitch, room, dtype.itemsize)
+            pool.run(sparse.sweep, arguments, len(rows), cycles, scratch_bytes=scratch)
 
         return sweep
 
@@ -218,7 +234,7 @@ class SparsePoints(Points):
         if (most := min(sparse.TILE_ROWS, len(rows)) * self._longest) <= _FEW_ENTRIES:
             return most
         tops = np.arange(0, len(rows), sparse.TILE_ROWS)
-        return int(np.add.reduceat(self._lengths[rows], tops).max())
+        return 2 * int(np.add.reduceat(self._lengths[rows], tops).max())  # it may start anywhere
 
     @cached_property
     def _is_binary(self) -> bool:
@@ -241,7 +257,7 @@ class SparsePoints(Points):
         return index
 
     def in_float32(self) -> Points:
-        return SparsePoints(self.formula, self._X, self.given, np.dtype(np.float32))
+        return SparsePoints(self.formula, self._X, self.given, np.dtype(np.float32), self.pool)
 
     @cached_property
     def norms(self) -> Array:
@@ -251,11 +267,12 @@ class SparsePoints(Points):
         return np.minimum(2 * self.formula.gamma * self.norms, sparse.CANCELLATION_LIMIT)
 
 
-def packed(X: Array, columns: Array) -> Array:
+def packed(X: Array, columns: Array, pool: ThreadPool) -> Array:
     """The listed rows of a read-only array, as panels."""
     width = VECTOR_BYTES // X.itemsize
     panels = aligned_empty((-(-len(columns) // width), X.shape[1], width), X.dtype)
-    dense.pack(X, columns, panels)
+    cycles = width * (_CYCLES_TO_PACK + X.shape[1])
+    pool.run(dense.shared_pack, (X, columns, panels), len(panels), cycles, 1)
     return panels
 
 
@@ -263,17 +280,17 @@ def kernel_values(formula: Formula, rows: Array, columns: Array) -> Array:
     """Between a few dense points, on the calling thread."""
     out = np.empty((len(rows), len(columns)), rows.dtype)
     DensePoints(formula, columns).sweep_all(
-        DensePoints(formula, rows), np.arange(len(rows)), stored_in(out)
+        DensePoints(formula, rows), np.arange(len(rows)), stored_in(out), CALLING_THREAD
     )
     return out
 
 
-def as_points(formula: Formula, *tables: Matrix) -> list[Points]:
+def as_points(formula: Formula, *tables: Matrix, pool: ThreadPool = CALLING_THREAD) -> list[Points]:
     """Points that can be compared with each other, from validated matrices of one form."""
     if isinstance(tables[0], np.ndarray):
-        return [DensePoints(formula, X) for X in tables]
+        return [DensePoints(formula, X, pool=pool) for X in tables]
     renumbered = without_unused_features(*tables)
     return [
-        SparsePoints(formula, X, given, given.dtype)
+        SparsePoints(formula, X, given, given.dtype, pool)
         for X, given in zip(renumbered, tables, strict=True)
     ]

@@ -14,6 +14,7 @@ from fastml._kernels._loops.quantised import LARGEST_LEVEL, quantise
 from fastml._kernels._loops.transforms import IDENTITY, MANHATTAN_DISTANCE, Formula
 from fastml._kernels.functions import RowScales
 from fastml._kernels.points import DensePoints, Points
+from fastml._runtime.threads import ThreadPool
 
 # Compiled for ARM, products of levels take three times the instructions of float32.
 IS_FASTER = platform.machine() in ("x86_64", "AMD64")
@@ -51,13 +52,13 @@ def quantised(points: Points) -> QuantisedPoints | None:
         and formula.transform != IDENTITY  # gamma must take up the step
     ):
         return None
-    X, centre = points.compiled, np.zeros(features)
+    X, centre, pool = points.compiled, np.zeros(features), points.pool
     sample = np.ascontiguousarray(thinned(X, 2 + _SAMPLE // features))
     if not (step := _step_of(sample)):
         return None
     if formula.is_stationary:
         centre += X[0] + np.rint((thinned(X).mean(axis=0) - X[0]) / step) * step
-    found = _levels(read_only(sample), centre, step) and _levels(X, centre, step)
+    found = _levels(read_only(sample), centre, step, pool) and _levels(X, centre, step, pool)
     if found is None:
         return None
     copy = QuantisedPoints(formula, *found, step)
@@ -72,11 +73,12 @@ def _step_of(sample: Array) -> float:
     return float(span / np.rint(span / gaps.min())) if len(gaps) else 0.0
 
 
-def _levels(X: Array, centre: Array, step: float) -> tuple[Array, Array] | None:
+def _levels(X: Array, centre: Array, step: float, pool: ThreadPool) -> tuple[Array, Array] | None:
     """With each row's squared length."""
     levels = np.zeros((len(X), round_up(X.shape[1], 2)), np.int16)
     squares, errors = np.empty((2, len(X)))
-    quantise(X, centre, step, levels, squares, errors, np.empty(2 * X.shape[1]))
+    arguments = X, centre, step, levels, squares, errors
+    pool.run(quantise, arguments, len(X), 3 * X.shape[1], scratch_bytes=2 * X[0].nbytes)
     fits = squares.max() <= _LARGEST_SQUARE and (errors <= _ROUNDING**2 * _sizes(squares)).all()
     return (levels, squares) if fits else None
 

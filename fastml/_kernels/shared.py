@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastml._algebra._loops import matrices
+from fastml._algebra import matrices
 from fastml._arrays import Array, MatrixLike, row_blocks
 from fastml._kernels.operator import VALUES_AT_ONCE, KernelOperator
 from fastml._runtime.threads import ThreadPool
@@ -29,7 +29,7 @@ class SharedRows(KernelOperator):
 
     def fill(self, rows: Array, columns: Array | None, out: Array, pool: ThreadPool) -> None:
         self._compute(rows, pool)
-        matrices.gather(self._values, rows, self._listed(columns), out, np.arange(len(rows)))
+        matrices.gather(self._values, rows, self._listed(columns), out, np.arange(len(rows)), pool)
 
     def add_product(
         self, rows: Array, columns: Array | None, weights: Array, sums: Array, pool: ThreadPool
@@ -37,13 +37,7 @@ class SharedRows(KernelOperator):
         """The columns are read as whole rows, since picking from those touches as much memory."""
         self._compute(columns := self._listed(columns), pool)
         totals = np.zeros(self.column_count)
-        pool.over_rows(
-            lambda part: matrices.add_rows(
-                self._values, columns, weights, part.start, totals[part]
-            ),
-            len(totals),
-            len(columns) * self.cycles,
-        )
+        matrices.add_rows(self._values, columns, weights, totals, pool)
         sums += totals[rows]
 
     def with_rows(self, X: MatrixLike) -> Iterator[tuple[slice, KernelOperator]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastml._algebra._loops import matrices
+from fastml._algebra import matrices
 from fastml._arrays import (
     Array,
     Matrix,
@@ -90,24 +90,13 @@ class PrecomputedOperator(KernelOperator):
 
     def fill(self, rows: Array, columns: Array | None, out: Array, pool: ThreadPool) -> None:
         rows, columns = self._used[rows], self._used[self._listed(columns)]
-        places = np.arange(len(rows))
-        pool.over_rows(
-            lambda part: matrices.gather(self._matrix, rows[part], columns, out, places[part]),
-            len(rows),
-            len(columns) * matrices.GATHER_CYCLES,
-        )
+        matrices.gather(self._matrix, rows, columns, out, np.arange(len(rows)), pool)
 
     def add_product(
         self, rows: Array, columns: Array | None, weights: Array, sums: Array, pool: ThreadPool
     ) -> None:
         rows, columns = self._used[rows], self._used[self._listed(columns)]
-        pool.over_rows(
-            lambda part: matrices.add_gathered_rows(
-                self._matrix, columns, weights, rows[part], sums[part]
-            ),
-            len(rows),
-            len(columns) * self.cycles,
-        )
+        matrices.add_gathered_rows(self._matrix, columns, weights, rows, sums, pool)
 
     def with_rows(self, X: UserInput) -> Iterator[tuple[slice, KernelOperator]]:
         yield slice(0, len(X)), CallableOperator(precomputed_columns, X, self._used)

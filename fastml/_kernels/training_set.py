@@ -36,7 +36,9 @@ class TrainingSet:
     operator: KernelOperator
 
     @classmethod
-    def of(cls, kernel: Kernel, X: UserInput, numbers: Array, *, centred: bool) -> "TrainingSet":
+    def of(
+        cls, kernel: Kernel, X: UserInput, numbers: Array, pool: ThreadPool, *, centred: bool
+    ) -> "TrainingSet":
         """`centred` allows what `LinearOperator` describes."""
         if kernel.kind == "precomputed":
             return cls(kernel, X, numbers, PrecomputedOperator(X, numbers))
@@ -45,7 +47,7 @@ class TrainingSet:
             return cls(kernel, X, numbers, CallableOperator(kernel.kind, used, used))
         if kernel.kind == "linear":
             return cls(kernel, X, numbers, LinearOperator.for_training(used, centred=centred))
-        return cls(kernel, X, numbers, NamedOperator.of(kernel, fastest_form(used)))
+        return cls(kernel, X, numbers, NamedOperator.of(kernel, fastest_form(used), pool))
 
     def vectors(self, rows: Array) -> UserInput:
         """These rows of the operator, as a `KernelModel` keeps them."""

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastml._algebra._loops import matrices
+from fastml._algebra import matrices
 from fastml._algebra.large_matrices import add_products
 from fastml._arrays import Array, Matrix, is_uniform, read_only, row_blocks
 from fastml._kernels._loops import linear
@@ -17,7 +17,7 @@ from fastml._kernels.points import padded
 from fastml._linear.design import Design, DesignOperator
 from fastml._linear.examples import Part
 from fastml._nystrom.basis import LEADING
-from fastml._runtime.threads import ThreadPool
+from fastml._runtime.threads import CALLING_THREAD, ThreadPool
 
 _READING_CYCLES = 4.0  # a kernel value that is cheaper than this is not worth storing
 _PRODUCT_ROWS = 512  # that are multiplied out at a time
@@ -78,9 +78,6 @@ class KernelDesign(DesignOperator):
         self._fill_store()
         store, stored = read_only(self._store), len(self._store)
 
-        def from_store(rows: slice) -> None:
-            linear.add_dots(store, np.arange(rows.start, rows.stop), weights, out[rows])
-
         def computed(share: slice) -> None:
             for part in row_blocks(share.stop - share.start, self._source.row_entries):
                 rows = slice(stored + share.start + part.start, stored + share.start + part.stop)
@@ -88,13 +85,16 @@ class KernelDesign(DesignOperator):
                     self._originals(rows), weights, out[rows], ThreadPool(1)
                 )
 
-        self.pool.over_rows(from_store, stored, self.features)
+        self.pool.run(
+            linear.add_dots, (store, np.arange(stored), weights, out), stored, self.features
+        )
         self.pool.over_rows(computed, self.rows - stored, self._cycles)
         return out
 
     def combine(self, weights: Array) -> Array:
         def add(rows: Array, values: Array, sums: Array) -> None:
-            matrices.add_rows(values, np.arange(len(rows)), weights[rows], 0, sums[: self.features])
+            places, own = np.arange(len(rows)), sums[: self.features]
+            matrices.add_rows(values, places, weights[rows], own, CALLING_THREAD)
 
         coefs = self._sum(add, weights)
         coefs[self.features] = weights[: self.rows].sum()

@@ -1,1 +1,1 @@
-"""What the process offers and forbids: threads, time, memory and forks."""
+"""What the process offers and forbids: threads, time and memory."""

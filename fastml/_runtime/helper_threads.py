@@ -7,22 +7,32 @@ a thread cannot start.
 import sys
 import threading
 from _thread import LockType
+from collections import deque
 from collections.abc import Callable
-from queue import SimpleQueue
+from contextlib import suppress
+from typing import NamedTuple
 
-# Whoever takes the lock first decides: a helper runs the job, and the caller withdraws it.
-_Offer = tuple[Callable[[], None], LockType]
+from fastml._runtime.idle_threads import IdleThreads
+
+
+class _Offer(NamedTuple):
+    job: Callable[[], None]
+    claim: LockType  # whoever takes it first decides: a helper runs the job, or it is withdrawn
+    caller: int  # its place among the threads
 
 
 class HelperThreads:
-    def __init__(self) -> None:
-        self._offers: SimpleQueue[_Offer | None] = SimpleQueue()
+    """At most `most` of them. The thread that makes this has place 0."""
+
+    def __init__(self, most: int) -> None:
+        self._offers: deque[_Offer | None] = deque()
         self._threads: list[threading.Thread] = []
         self._starting = threading.Lock()
         self._may_start = not sys.is_finalizing()  # by then, `Thread.start` waits for ever
+        self.idle = IdleThreads(1 + most)
 
     def __del__(self) -> None:
-        self._offers.put(None)
+        self._dismiss()
 
     def start(self, wanted: int) -> int:
         """Have `wanted` threads running, or as many as the system allows. Returns how many."""
@@ -32,8 +42,9 @@ class HelperThreads:
         return min(wanted, len(self._threads))
 
     def _start_one(self) -> None:
-        name = f"fastml_{len(self._threads)}"
-        thread = threading.Thread(target=_serve, args=(self._offers,), name=name, daemon=True)
+        place, name = self.idle.add_place(), f"fastml_{len(self._threads)}"
+        work = self._offers, self.idle, place
+        thread = threading.Thread(target=_serve, args=work, name=name, daemon=True)
         try:
             thread.start()
         except RuntimeError:
@@ -43,24 +54,38 @@ class HelperThreads:
 
     def run(self, job: Callable[[], None], helpers: int) -> None:
         """Call `job`, which must not raise, here and on any helpers that are free meanwhile."""
-        claims = [threading.Lock() for _ in range(helpers)]
-        for claim in claims:
-            self._offers.put((job, claim))
+        place = self.idle.place
+        offers = [_Offer(job, threading.Lock(), place) for _ in range(helpers * (place >= 0))]
+        self._offers.extend(offers)
+        self.idle.call_helpers(len(offers))
         job()
-        for claim in claims:
-            claim.acquire()
+        for offer in offers:
+            while not offer.claim.acquire(blocking=False):
+                self.idle.wait(place)
 
     def close(self) -> None:
-        self._offers.put(None)
+        self._dismiss()
         for thread in self._threads:
             thread.join()
 
+    def _dismiss(self) -> None:
+        self._offers.extend([None] * len(self._threads))
+        self.idle.call_helpers(len(self._threads))
 
-def _serve(offers: SimpleQueue[_Offer | None]) -> None:
-    while offer := offers.get():
-        job, claim = offer
-        if claim.acquire(blocking=False):
-            job()
-            claim.release()
-        del offer, job  # or an idle thread would keep the job's arrays alive
-    offers.put(None)  # for the next helper
+
+def _serve(offers: deque[_Offer | None], idle: IdleThreads, place: int) -> None:
+    idle.take_place(place)
+    while True:
+        idle.helpers.add(place)  # before looking, so that no offer goes unseen
+        if not offers:
+            idle.wait(place)
+            continue
+        idle.helpers.discard(place)
+        with suppress(IndexError):
+            if (offer := offers.popleft()) is None:
+                return
+            if offer.claim.acquire(blocking=False):
+                offer.job()
+                offer.claim.release()
+                idle.call(offer.caller)
+            del offer  # or an idle thread would keep the job's arrays alive

@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from fastml._arrays import Array, aligned_empty, round_up
+from fastml._arrays import Array, address_of, aligned_empty, round_up
 from fastml._runtime.clock import now
 from fastml._runtime.helper_threads import HelperThreads
 from fastml._runtime.thread_count import thread_count
@@ -22,6 +22,8 @@ _WORTH_STARTING = 2_500_000  # counting the cores, and starting and joining a th
 _FEWEST_ROWS = 48  # per task, to repay reading whatever all rows are compared with
 _LONGEST_TASK = 20_000_000  # Ctrl-C is seen between tasks
 _BATCH_SHARE = 0.65  # of the rows left; a core at half the speed of another is then not waited for
+_SHORTEST_PART = 12_000  # of a compiled loop; claiming one costs about a fiftieth of this
+_MOST_HELPERS = 4095
 _OVERTIME = 2.0  # seconds
 
 _MOST_GROUPS, _SUMS_AT_ONCE = 16, 1 << 17  # partial sums, and the numbers in all of them
@@ -121,6 +123,28 @@ class ThreadPool:
             for task in (_WORTH_A_THREAD, _LONGEST_TASK)
         )
         self.each(work, _shortening_slices(rows, threads, shortest, longest))
+
+    def run(
+        self, loop: Callable[..., None], arguments: tuple[object, ...], rows: int,
+        cycles_per_row: float, fewest: int = _FEWEST_ROWS, scratch_bytes: int = 0,
+    ) -> None:  # fmt: skip
+        """As `over_rows`, for a `shared` loop. Its parts cost far less to hand out."""
+        cycles, line, threads = rows * cycles_per_row, 0, 1
+        self._cycles_so_far += cycles
+        if cycles > 2 * _SHORTEST_PART and rows > fewest and self._cycles_so_far > _WORTH_STARTING:
+            helpers = self._start_helpers(min(int(cycles / _WORTH_A_THREAD), rows // fewest))
+            if self._helpers is not None:
+                line, threads = self._helpers.idle.line_for(helpers, scratch_bytes), self._size
+        shortest, step = fewest, rows
+        if line or cycles > _LONGEST_TASK:
+            shortest *= math.ceil(_SHORTEST_PART / (fewest * cycles_per_row))
+            step = threads * round_up(math.ceil(_LONGEST_TASK / cycles_per_row), shortest)
+        scratch = 0
+        if scratch_bytes and not line:
+            scratch = address_of(_ := aligned_empty((scratch_bytes,), np.uint8))
+        for top in range(0, rows, step or 1):
+            self.checkpoint()
+            loop((top, min(rows, top + step), scratch, line, shortest, 2 * threads), arguments)
 
     def sum_over_rows(
         self, work: Callable[[int, int, Array], None], rows: int, cycles_per_row: float,
@@ -224,5 +248,9 @@ class ThreadPool:
         """Returns how many of them there are to be had."""
         if wanted < 1 or self._closed or self.size < 2:
             return 0
-        self._helpers = self._helpers or HelperThreads()
-        return self._helpers.start(min(wanted, self._size - 1))
+        most = min(self._size - 1, _MOST_HELPERS)
+        self._helpers = self._helpers or HelperThreads(most)
+        return self._helpers.start(min(wanted, most))
+
+
+CALLING_THREAD = ThreadPool(1)

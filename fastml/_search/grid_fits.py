@@ -215,7 +215,7 @@ def _training_sets(
     """All rows for any gamma, and the bytes of `memory` that are left."""
     numbers = np.arange(rows)
     if not has_gamma(kernel.kind):
-        only = TrainingSet.of(kernel, X, numbers, centred=True)
+        only = TrainingSet.of(kernel, X, numbers, pool, centred=True)
         return lambda gamma: only, memory
     fastest = fastest_form(X)
     measures = measures_worth_storing(
@@ -226,7 +226,7 @@ def _training_sets(
     def training_at(gamma: float) -> TrainingSet:
         own = replace(kernel, gamma=gamma)
         if measures is None:
-            return TrainingSet(own, X, numbers, NamedOperator.of(own, fastest))
+            return TrainingSet(own, X, numbers, NamedOperator.of(own, fastest, pool))
         return TrainingSet(own, X, numbers, StoredOperator(own, fastest, measures))
 
     return training_at, memory - (0 if measures is None else measures.nbytes)

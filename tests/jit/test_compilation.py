@@ -125,7 +125,7 @@ def test_the_tiles_compile_for_arm(tmp_path):
     code = """
         import llvmlite.binding as llvm
         import fastml
-        from fastml._kernels._loops.dense import sweep
+        from fastml._kernels._loops.dense import shared_sweep as sweep
         fastml.gram([[1.0, 2.0]])
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
@@ -145,7 +145,10 @@ def test_the_cache_key_covers_all_that_a_loop_imports():
         )
         assert "_jit" in imported
         imported.discard("_arrays")  # for annotations; it has no compiled code
-        assert imported <= {"_jit", *(f"{name}._loops" for name in ("_algebra", package, *called))}
+        assert imported <= {
+            "_jit",
+            *(f"{name}._loops" for name in (*decorators._CALLED_BY_ALL, package, *called)),
+        }
 
 
 def test_the_compile_command_needs_a_writable_cache(monkeypatch):

@@ -15,7 +15,7 @@ from llvmlite.binding import ffi
 from numba.core.compiler_lock import global_compiler_lock
 
 from fastml._jit import decorators as jit
-from fastml._runtime import forks
+from fastml._jit import forks
 from fastml._runtime.helper_threads import HelperThreads
 from tests.support import run_python
 
@@ -38,7 +38,7 @@ def test_the_first_import_and_fits_after_the_main_thread_has_ended():
 
 def test_no_thread_is_started_while_modules_are_torn_down(monkeypatch):
     monkeypatch.setattr(sys, "is_finalizing", lambda: True)
-    assert HelperThreads().start(2) == 0
+    assert HelperThreads(2).start(2) == 0
 
 
 def succeeds_in_a_child(check):

@@ -1,17 +1,19 @@
-"""Moving and combining kernel values and scores that are already in memory."""
+"""Moving and combining kernel values and scores that are already in memory.
+
+`fastml._algebra.matrices` says what the shared loops do.
+"""
 
 from fastml._algebra._loops.vectors import copy
 from fastml._arrays import Array
 from fastml._jit.decorators import helper, native
 from fastml._jit.pointers import CACHE_LINE, Pointer, at, lanes, prefetch
 from fastml._jit.simd import transpose_square
+from fastml._runtime._loops.sharing import Part, shared
 
-GATHER_CYCLES = 12  # for a scattered read from a large matrix
 
-
-@native
-def mirror(matrix: Array, first: int, stop: int) -> None:
-    """Copy the rows from `first` to `stop`, as far as the diagonal, into their columns."""
+@shared
+def mirror(part: Part, matrix: Array, offset: int) -> None:
+    first, stop = offset + part[0], offset + part[1]
     pitch, width, values = matrix.shape[1], lanes(matrix, CACHE_LINE), at(matrix, 0)
     for left in range(0, stop, width):
         for top in range(max(first, left), stop, width):
@@ -27,23 +29,22 @@ def mirror(matrix: Array, first: int, stop: int) -> None:
                     values[j * pitch + i] = values[i * pitch + j]
 
 
-@native
-def gather(matrix: Array, rows: Array, columns: Array, out: Array, out_rows: Array) -> None:
-    """out[out_rows[i], j] = matrix[rows[i], columns[j]], in order of i, then j."""
-    for i in range(len(rows)):
+@shared
+def gather(
+    part: Part, matrix: Array, rows: Array, columns: Array, out: Array, out_rows: Array
+) -> None:
+    for i in range(part[0], part[1]):
         source, values = at(matrix, rows[i] * matrix.shape[1]), at(out, out_rows[i] * out.shape[1])
         for j in range(len(columns)):
             values[j] = source[columns[j]]
 
 
-@native
-def gather_triangle(matrix: Array, rows: Array, columns: Array, out: Array, some: Array) -> None:
-    """out[i, j] = matrix[rows[i], columns[j]], for `some` i, as far as the diagonal."""
-    for place in range(len(some)):
-        i = some[place]
+@shared
+def gather_triangle(part: Part, matrix: Array, rows: Array, out: Array) -> None:
+    for i in range(part[0], part[1]):
         source, values = at(matrix, rows[i] * matrix.shape[1]), at(out, i * out.shape[1])
         for j in range(i + 1):
-            values[j] = source[columns[j]]
+            values[j] = source[at(rows, 0)[j]]
 
 
 @native
@@ -59,7 +60,7 @@ def copy_runs(
 def add_lines(
     lines: Pointer, pitch: int, rows: Array, weights: Array, sign: float, sums: Array
 ) -> None:
-    """`add_rows` for rows that are `pitch` apart, four to a pass over the sums."""
+    """sums += sign x weights @ the listed rows, which are `pitch` apart. Four make a pass."""
     out, whole = at(sums, 0), len(rows) - len(rows) % 4
     for r in range(0, whole, 4):
         a, b = at(lines, rows[r] * pitch), at(lines, rows[r + 1] * pitch)
@@ -74,21 +75,19 @@ def add_lines(
             out[j] += wa * a[j]
 
 
-@native
-def add_rows(matrix: Array, rows: Array, weights: Array, first: int, sums: Array) -> None:
-    """sums += weights @ matrix[rows, first : first + len(sums)], in float64."""
-    add_lines(at(matrix, first), matrix.shape[1], rows, weights, 1.0, sums)
+@shared
+def add_rows(part: Part, matrix: Array, rows: Array, weights: Array, sums: Array) -> None:
+    add_lines(at(matrix, part[0]), matrix.shape[1], rows, weights, 1.0, sums[part[0] : part[1]])
 
 
-@native
+@shared
 def add_gathered_rows(
-    matrix: Array, rows: Array, weights: Array, columns: Array, sums: Array
+    part: Part, matrix: Array, rows: Array, weights: Array, columns: Array, sums: Array
 ) -> None:
-    """sums += weights @ matrix[rows][:, columns]"""
     for r in range(len(rows)):
         values, weight = at(matrix, rows[r] * matrix.shape[1]), weights[r]
-        for j in range(len(columns)):
-            sums[j] += weight * values[columns[j]]
+        for j in range(part[0], part[1]):
+            at(sums, 0)[j] += weight * values[at(columns, 0)[j]]
 
 
 @native

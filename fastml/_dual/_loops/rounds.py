@@ -68,7 +68,7 @@ class Workspace(NamedTuple):
 
 @helper
 def _pack(workspace: Workspace, rows: Array, panels: Array, norms: Array) -> None:
-    pack(workspace.points, rows, panels[: -(-len(rows) // panels.shape[2])])
+    pack((0, -(-len(rows) // panels.shape[2]), 0), workspace.points, rows, panels)
     for k in range(len(rows) * workspace.by_products):
         norms[k] = workspace.norms[rows[k]]
 
@@ -84,12 +84,18 @@ def begin(workspace: Workspace, rows: Array) -> None:
 
 
 @helper
+def _sweep(workspace: Workspace, rows: Array, columns: Panels, output: Output) -> None:
+    all_rows = 0, len(rows), 0
+    sweep(all_rows, workspace.formula, workspace.points, workspace.norms, rows, columns, output)
+
+
+@helper
 def _sweep_wanted(workspace: Workspace, rows: Array, count: int, output: Output) -> None:
     """The columns are the first `count` wanted points."""
     panels, norms = workspace.set_panels, workspace.set_norms
     _pack(workspace, workspace.lists[_WANTED][:count], panels, norms)
     columns = Panels(panels, count, workspace.by_products, norms)
-    sweep(workspace.formula, workspace.points, workspace.norms, rows, columns, output)
+    _sweep(workspace, rows, columns, output)
 
 
 @helper
@@ -108,7 +114,7 @@ def update_gradient(workspace: Workspace, moved: Array, moves: Pointer, gradient
         columns = Panels(
             workspace.panels, len(gradient), workspace.by_products, workspace.panel_norms
         )
-        sweep(workspace.formula, workspace.points, workspace.norms, rows, columns, output)
+        _sweep(workspace, rows, columns, output)
         add_lines(at(workspace.cache, 0), workspace.cache.shape[1], moved, moves, -1.0, gradient)
     else:
         for place in range(-(-count // len(weights)) * len(weights)):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fastml._algebra._loops.vectors import dot
 from fastml._arrays import Array
-from fastml._jit.decorators import helper, inlined, native
+from fastml._jit.decorators import helper, inlined
 from fastml._jit.pointers import Pointer, at, lanes, on_stack
 from fastml._jit.simd import (
     VECTOR_BYTES,
@@ -36,6 +36,7 @@ from fastml._kernels._loops.transforms import (
     Formula,
     to_kernel_values,
 )
+from fastml._runtime._loops.sharing import Part, shared
 
 _BATCH = 8 * STRIP  # loose rows that are summed in their own precision before float64 takes over
 _TELLING = 4  # constant features, after which a panel of loose rows may be seen to be out of reach
@@ -137,10 +138,10 @@ def _add_batch(
         batch_sums[column] = 0
 
 
-@native
+@shared
 def add_products(
-    formula: Formula, reach: float, boxes: Boxes, chosen: Array, boxed: Side, loose: Loose,
-    others: Side,
+    part: Part, formula: Formula, reach: float, boxes: Boxes, chosen: Array, boxed: Side,
+    loose: Loose, others: Side,
 ) -> None:  # fmt: skip
     """Between the `chosen` boxes and the loose rows, whose side is `others`."""
     points, count = loose.points, len(loose.rows)
@@ -151,7 +152,7 @@ def add_products(
         on_stack(points, _BOX_BYTES), on_stack(boxed.sums, _BOX_BYTES),
     )  # fmt: skip
     near, constants = scratch.near, scratch.constants
-    for place in range(len(chosen)):
+    for place in range(part[0], part[1]):
         box = chosen[place]
         places, size = at(boxes.order, boxes.starts[box]), boxes.starts[box + 1] - boxes.starts[box]
         waiting, is_reached = 0, False

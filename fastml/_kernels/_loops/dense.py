@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fastml._algebra._loops.vectors import dot
 from fastml._arrays import Array
-from fastml._jit.decorators import inlined, native
+from fastml._jit.decorators import helper, inlined
 from fastml._jit.pointers import CACHE_LINE, Pointer, at, lanes, on_stack, prefetch
 from fastml._jit.simd import (
     VECTOR_BYTES,
@@ -38,6 +38,7 @@ from fastml._kernels._loops.transforms import (
     Formula,
     to_kernel_values,
 )
+from fastml._runtime._loops.sharing import Part, shared
 
 _TILE_ROW_BYTES = 2048  # a strip's tile then fills a third of the first cache
 _TILE_BYTES = STRIP * _TILE_ROW_BYTES
@@ -56,12 +57,12 @@ class Panels(NamedTuple):
     norms: Array
 
 
-@native
-def pack(points: Array, columns: Array, panels: Array) -> None:
+@helper
+def pack(part: Part, points: Array, columns: Array, panels: Array) -> None:
     """Fill `panels[p, feature, lane]` from the points listed in `columns`; pad with the last."""
     features, width = points.shape[1], panels.shape[2]  # as a constant, it is slow to compile
     side, last = lanes(points, _SQUARE_BYTES), len(columns) - 1
-    for top in range(0, panels.shape[0] * width, width):
+    for top in range(part[0] * width, part[1] * width, width):
         for first in range(0, features, _PACKED_FEATURES):
             count = min(_PACKED_FEATURES, features - first)
             panel, whole = at(panels, top * features + first * width), count & -side
@@ -163,27 +164,41 @@ def _to_distances(values: Pointer, norm: float, norms: Pointer, count: int) -> N
         store(values, k, larger(smaller(distances, both + both), 0.0))
 
 
-@native
-def squared_norms(points: Array, out: Array) -> None:
-    for row in range(len(points)):
+@shared
+def squared_norms(part: Part, points: Array, out: Array) -> None:
+    for row in range(part[0], part[1]):
         values = at(points, row * points.shape[1])
         out[row] = dot(values, values, points.shape[1])
 
 
-@native
+@shared
+def round_rows(part: Part, points: Array, centre: Array, rounded: Array, squares: Array) -> None:
+    """rounded = points - centre, with their squared norms."""
+    features = points.shape[1]
+    for row in range(part[0], part[1]):
+        values, out = at(points, row * features), at(rounded, row * features)
+        for k in range(features):
+            out[k] = values[k] - at(centre, 0)[k]
+    for row in range(part[0], part[1]):  # later, since a load cannot take from several stores
+        out = at(rounded, row * features)
+        squares[row] = dot(out, out, features)
+
+
+@helper
 def sweep(
-    formula: Formula, points: Array, norms: Array, rows: Array, panels: Panels, output: Output
-) -> None:
+    part: Part, formula: Formula, points: Array, norms: Array, rows: Array, panels: Panels,
+    output: Output,
+) -> None:  # fmt: skip
     """Evaluate K[rows, the packed columns]. `norms` are the points' own, for `by_products`."""
     tile, zeros = on_stack(norms, _TILE_BYTES), on_stack(points, STRIP_BYTES)
     features, width = points.shape[1], lanes(points, VECTOR_BYTES)
     group = max(1, _PANEL_GROUP_BYTES // (features * VECTOR_BYTES))
     group = width * min(group, _TILE_ROW_BYTES // VECTOR_BYTES)
-    last, measure = len(rows) - 1, DOT if panels.by_products else formula.measure
+    last, measure = part[1] - 1, DOT if panels.by_products else formula.measure
     # While the strips go over one group of panels, each fetches its share of the next.
-    share = min(-(-width // max(1, -(-last // STRIP))), lanes(points, CACHE_LINE))
+    share = min(-(-width // max(1, -((part[0] - last) // STRIP))), lanes(points, CACHE_LINE))
     for first in range(0, panels.columns, group):
-        for top in range(0, len(rows), STRIP):
+        for top in range(part[0], last + 1, STRIP):
             a, b, c, d, e, f = six_from(top, last)
             used = min(group, row_length(output, f, panels.columns) - first)
             if used <= 0:
@@ -204,9 +219,12 @@ def sweep(
                     measure_strip(SQUARED_DISTANCE, strip, panel, features, out, pitch, zeros)
                 else:
                     measure_strip(MANHATTAN_DISTANCE, strip, panel, features, out, pitch, zeros)
-            height = min(STRIP, len(rows) - top)
+            height = min(STRIP, last + 1 - top)
             for row in range(height if panels.by_products else 0):
                 norm = norms[rows[top + row]]
                 _to_distances(at(tile, row * pitch), norm, at(panels.norms, first), pitch)
             to_kernel_values(formula, tile, height * pitch)
             write_strip(output, top, height, first, tile, pitch, used)
+
+
+shared_pack, shared_sweep = shared(pack), shared(sweep)

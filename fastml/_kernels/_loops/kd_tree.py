@@ -4,9 +4,10 @@ from math import inf
 from typing import NamedTuple
 
 from fastml._arrays import Array
-from fastml._jit.decorators import helper, native
+from fastml._jit.decorators import helper
 from fastml._jit.pointers import CACHE_LINE, Pointer, at, lanes, on_stack, prefetch
 from fastml._jit.simd import VECTOR_BYTES, larger, load, smaller, store
+from fastml._runtime._loops.sharing import Part, shared
 
 MOST_FEATURES = 80  # with more, few are constant in a box and few boxes are far apart
 MOST_ROWS = 384  # of a box
@@ -78,8 +79,8 @@ def _best_split(points: Array, rows: Array, places: Array) -> tuple[int, float, 
     return best, low[best] / 2 + high[best] / 2, widest > 0 and not between[best]
 
 
-@native
-def split(points: Array, rows: Array, order: Array, most: int, is_start: Array) -> None:
+@helper
+def _split(points: Array, rows: Array, order: Array, most: int, is_start: Array) -> None:
     """Sort `order`, which holds places in `rows`, and mark where each box starts in it.
 
     A part of at most `most` rows is left whole, for a later call.
@@ -105,18 +106,28 @@ def split(points: Array, rows: Array, order: Array, most: int, is_start: Array) 
         ends[depth] = start + below
 
 
-@native
-def find_corners(points: Array, rows: Array, boxes: Boxes, first: int, stop: int) -> None:
-    for box in range(first, stop):
+@shared
+def split(
+    part: Part, points: Array, rows: Array, order: Array, starts: Array, most: int, is_start: Array
+) -> None:
+    """`_split` for the stretches of `order` between some `starts`."""
+    for k in range(part[0], part[1]):
+        start, stop = starts[k], starts[k + 1]
+        _split(points, rows, order[start:stop], most, is_start[start:stop])
+
+
+@shared
+def find_corners(part: Part, points: Array, rows: Array, boxes: Boxes) -> None:
+    for box in range(part[0], part[1]):
         places, top = boxes.order[boxes.starts[box] : boxes.starts[box + 1]], box * points.shape[1]
         _find_corners(points, rows, places, 1, at(boxes.low, top), at(boxes.high, top))
 
 
-@native
-def pack(points: Array, rows: Array, boxes: Boxes, first: int, stop: int) -> None:
+@shared
+def pack(part: Part, points: Array, rows: Array, boxes: Boxes) -> None:
     """As `dense.pack`, for the varying features of each box."""
     width = lanes(points, VECTOR_BYTES)
-    for box in range(first, stop):
+    for box in range(part[0], part[1]):
         start, varying = boxes.starts[box], boxes.varying[box]
         size, features = boxes.starts[box + 1] - start, at(boxes.features, box * points.shape[1])
         for place in range((size + width - 1) // width * width):

@@ -4,21 +4,23 @@ from math import floor
 
 from fastml._algebra._loops.vectors import dot
 from fastml._arrays import Array
-from fastml._jit.decorators import native
-from fastml._jit.pointers import at
+from fastml._jit.pointers import at, at_address
+from fastml._runtime._loops.sharing import Part, shared
 
 LARGEST_LEVEL = 32767.0  # of an int16
 
 
-@native
+@shared
 def quantise(
-    X: Array, centre: Array, step: float, levels: Array, squares: Array, errors: Array,
-    scratch: Array,
-) -> None:  # fmt: skip
-    """levels = round((X - centre) / step). Each row's squared length and error are in steps."""
+    part: Part, X: Array, centre: Array, step: float, levels: Array, squares: Array, errors: Array
+) -> None:
+    """levels = round((X - centre) / step). Each row's squared length and error are in steps.
+
+    It needs scratch for two rows.
+    """
     features, origin, scale = X.shape[1], at(centre, 0), 1 / step
-    whole, rest = at(scratch, 0), at(scratch, features)
-    for row in range(len(X)):
+    whole, rest = at_address(part[2], X), at_address(part[2] + 8 * features, X)
+    for row in range(part[0], part[1]):
         values, out = at(X, row * features), at(levels, row * levels.shape[1])
         for k in range(features):
             steps = (values[k] - origin[k]) * scale

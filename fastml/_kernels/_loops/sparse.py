@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from fastml._arrays import Array
 from fastml._jit.decorators import helper, inlined, native
-from fastml._jit.pointers import CACHE_LINE, Pointer, at, lanes, prefetch
+from fastml._jit.pointers import CACHE_LINE, Pointer, at, at_address, lanes, on_stack, prefetch
 from fastml._jit.simd import (
     Vector,
     converted,
@@ -29,6 +29,7 @@ from fastml._jit.simd import (
 )
 from fastml._kernels._loops.tiles import STRIP, Output, row_length, write_strip
 from fastml._kernels._loops.transforms import DOT, MANHATTAN_DISTANCE, Formula, to_kernel_values
+from fastml._runtime._loops.sharing import Part, shared
 
 PANEL_BYTES = 256  # eight AVX2 sums: as many as keep both multiply-add units busy
 # A tile's rows share each panel, and its width repays a visit to each posting list. The width is no
@@ -38,6 +39,7 @@ TILE_ROWS, TILE_ROW_BYTES = 128, 12288 + 256
 # times smaller than the norms. Such pairs are measured entry by entry.
 CANCELLATION_LIMIT = 32.0
 LARGEST_COUNT = 255  # in a byte
+_BOUNDS_BYTES = 3 * 8 * (TILE_ROWS + 1)
 _COMMON_SHARE = 0.07  # of the columns; a feature in more is cheaper dense than as postings
 _SMALL_TABLE = 1 << 17  # entries; within the second cache, every feature may be dense
 _FEWEST_SHARING = 16  # rows; fewer leave most of a panel unread, and fetch none of it ahead
@@ -68,17 +70,33 @@ class Index(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """One thread's tile, and the entries of the tile's rows, split by kind of feature.
+    """The entries of a tile's rows, split by kind of feature.
 
     `places` holds common entries' table offsets, and rare entries' next and last postings.
     `factors` holds the values of both kinds, and `bounds` where each row's entries of both begin.
     A row's third bound is whether its common overlaps can be counted in bytes.
     """
 
-    tile: Array
-    places: Array
-    factors: Array
-    bounds: Array
+    places: Pointer
+    factors: Pointer
+    bounds: Pointer
+    room: int  # in each of those lists
+
+
+def scratch_bytes(tile: int, room: int, itemsize: int) -> int:
+    """For a tile of so many values, and the lists."""
+    return tile * itemsize + room * (3 * 8 + 2 * itemsize)
+
+
+@shared
+def measure_norms(part: Part, points: Csr, measure: int) -> None:
+    values = at(points.data, 0)
+    for row in range(part[0], part[1]):
+        norm = 0.0
+        for entry in range(points.indptr[row], points.indptr[row + 1]):
+            size = abs(values[entry])
+            norm += size if measure == MANHATTAN_DISTANCE else size * size
+        points.norms[row] = norm
 
 
 @native
@@ -151,8 +169,7 @@ def _exact_distance(measure: int, left: Csr, row: int, right: Csr, column: int) 
 
 @inlined
 def _split_entries(left: Csr, rows: Pointer, height: int, index: Index, scratch: Scratch) -> None:
-    room, bounds = scratch.places.shape[1], at(scratch.bounds, 0)
-    offsets, factors = at(scratch.places, 0), at(scratch.factors, 0)
+    offsets, factors, bounds, room = scratch
     dense_place, starts = at(index.dense_place, 0), at(index.starts, 0)
     common = rare = 0
     for r in range(height):
@@ -174,7 +191,7 @@ def _split_entries(left: Csr, rows: Pointer, height: int, index: Index, scratch:
 
 @inlined
 def _common_overlaps(manhattan: bool, panel: Pointer, scratch: Scratch, r: int) -> Vector:
-    offsets, factors, bounds = at(scratch.places, 0), at(scratch.factors, 0), at(scratch.bounds, 0)
+    offsets, factors, bounds, _ = scratch
     sums, first, stop = filled(factors, 0.0, PANEL_BYTES), bounds[3 * r], bounds[3 * r + 3]
     if lanes(panel, CACHE_LINE) == CACHE_LINE and bounds[3 * r + 2]:  # a table of bytes
         counts = load_like(panel, offsets[first], sums)
@@ -198,7 +215,7 @@ def _add_rare_overlaps(
     manhattan: bool, index: Index, scratch: Scratch, r: int, last: int, values: Pointer, stop: int
 ) -> None:
     """Use up the postings of columns before `stop`. `values` is indexed by column."""
-    room, bounds = scratch.places.shape[1], at(scratch.bounds, 0)
+    room, bounds = scratch.room, scratch.bounds
     cursors, ends = at(scratch.places, room), at(scratch.places, 2 * room)
     columns, entries = at(index.posting_columns, 0), at(index.posting_values, 0)
     for k in range(bounds[3 * r + 1], bounds[3 * r + 4]):
@@ -226,16 +243,23 @@ def _add_rare_overlaps(
         cursors[k] = posting
 
 
-@native
+@shared
 def sweep(
-    formula: Formula, left: Csr, rows: Array, right: Csr, index: Index, scratch: Scratch,
-    output: Output,
+    part: Part, formula: Formula, left: Csr, rows: Array, right: Csr, index: Index,
+    sizes: tuple[int, int, int], output: Output,
 ) -> None:  # fmt: skip
-    """Evaluate K[rows of `left`, indexed columns of `right`]."""
-    width, pitch = lanes(scratch.tile, PANEL_BYTES), scratch.tile.shape[1]
+    """Evaluate K[rows of `left`, indexed columns of `right`].
+
+    `sizes` are the tile's height and pitch, and the room for its rows' entries.
+    """
+    (first_row, stop, address), (most_rows, pitch, room) = part, sizes
+    tile, width = at_address(address, left.data), lanes(left.data, PANEL_BYTES)
+    places = at_address(address + most_rows * pitch * left.data.itemsize, left.indptr)
+    factors = at_address(address + most_rows * pitch * left.data.itemsize + 3 * 8 * room, tile)
+    scratch = Scratch(places, factors, on_stack(places, _BOUNDS_BYTES), room)
     manhattan, panel_size = formula.measure == MANHATTAN_DISTANCE, index.table.shape[1] * width
-    for top in range(0, len(rows), TILE_ROWS):
-        height = min(TILE_ROWS, len(rows) - top)
+    for top in range(first_row, stop, TILE_ROWS):
+        height = min(TILE_ROWS, stop - top)
         count = row_length(output, top + height - 1, len(index.columns))
         share = -(-panel_size // height) if height >= _FEWEST_SHARING else 0
         _split_entries(left, at(rows, top), height, index, scratch)
@@ -248,19 +272,19 @@ def sweep(
                     for offset in range(r * share, (r + 1) * share, lanes(panel, CACHE_LINE)):
                         prefetch(panel, panel_size + offset)
                     store(
-                        at(scratch.tile, r * pitch),
+                        at(tile, r * pitch),
                         lane,
                         _common_overlaps(manhattan, panel, scratch, r),
                     )
 
             for r in range(height):
-                row, values = rows[top + r], at(scratch.tile, r * pitch)
+                row, values = rows[top + r], at(tile, r * pitch)
                 _add_rare_overlaps(
                     manhattan,
                     index,
                     scratch,
                     r,
-                    scratch.bounds[height, 1],
+                    scratch.bounds[3 * height + 1],
                     at(values, -first),
                     first + used,
                 )
@@ -280,5 +304,5 @@ def sweep(
                 to_kernel_values(formula, values, used)
                 start = r // STRIP * STRIP
                 if r + 1 == min(height, start + STRIP):
-                    strip = at(scratch.tile, start * pitch)
+                    strip = at(tile, start * pitch)
                     write_strip(output, top + start, r + 1 - start, first, strip, pitch, used)

@@ -1,0 +1,108 @@
+"""Threads that share the rows of a compiled loop, without Python's lock and without sleeping.
+
+Each thread of a pool has a line in the pool's *table*. It posts a loop there, and works on it. Idle
+threads watch all lines, and claim ever shorter parts of the rows that are left, as in the guided
+self-scheduling of Polychronopoulos and Kuck (1987). The poster waits only for parts that have been
+claimed, so a helper that is asleep or busy delays nothing.
+"""
+
+from types import FunctionType
+
+from numba.extending import is_jitted
+
+from fastml._arrays import Array
+from fastml._jit.concurrency import (
+    as_task,
+    atomic_add,
+    atomic_load,
+    give_way,
+    pause,
+    raise_if_any,
+    replace_if,
+    run_task,
+)
+from fastml._jit.decorators import Compiled, helper, inlined, native
+from fastml._jit.pointers import Pointer, at, at_address
+
+LINE = 24  # integers; what others watch, what they write and what is its owner's lie apart
+_UNCLAIMED, _STOP, _SHORTEST, _PARTS, _TASK, _ARGUMENTS = range(6)
+_UNFINISHED, _FAILURE = 8, 9
+IS_CALLED, SCRATCH, WAITS = range(16, 19)  # the last is for the benchmarks
+_WAITS_PER_YIELD = 64
+
+Part = tuple[int, int, int]  # its first row, its end, and the address of its thread's scratch
+# The rows, with scratch for working alone; the address of the poster's line, or 0 to do that; the
+# length that each part is a multiple of; and into how many parts the rows left would be cut.
+Job = tuple[int, int, int, int, int, int]
+
+
+@inlined
+def _run_a_part(line: Pointer, scratch: Pointer) -> bool:
+    """Whether any rows were unclaimed. Until a claim succeeds, the line may get another job."""
+    left = atomic_load(line, _UNCLAIMED)
+    if left == 0:
+        return False
+    shortest = atomic_load(line, _SHORTEST)
+    count = min(left, shortest * max(1, left // (shortest * atomic_load(line, _PARTS))))
+    if replace_if(line, _UNCLAIMED, left, left - count):
+        start = line[_STOP] - left
+        failure = run_task(line[_TASK], line[_ARGUMENTS], (start, start + count, scratch[0]))
+        if failure:
+            line[_FAILURE] = failure
+        atomic_add(line, _UNFINISHED, -count)
+    return True
+
+
+@inlined
+def _wait(own: Pointer) -> None:
+    own[WAITS] += 1
+    pause()
+    if own[WAITS] % _WAITS_PER_YIELD == 0:  # there may be more threads than cores
+        give_way()
+
+
+@helper
+def _run(job: Job, task: int, arguments: int) -> int:
+    """Returns what `run_task` does."""
+    start, stop, scratch, address, shortest, parts = job
+    if address == 0:
+        return run_task(task, arguments, (start, stop, scratch))
+    line = at_address(address, address)
+    line[_STOP], line[_SHORTEST], line[_PARTS] = stop, shortest, parts
+    line[_TASK], line[_ARGUMENTS] = task, arguments
+    line[_UNFINISHED], line[_FAILURE] = stop - start, 0
+    atomic_add(line, _UNCLAIMED, stop - start)
+    while atomic_load(line, _UNFINISHED):
+        if not _run_a_part(line, at(line, SCRATCH)):
+            _wait(line)
+    return line[_FAILURE]
+
+
+@native
+def serve(table: Array, own: int, patience: int, most_parts: int) -> bool:
+    """Work on posted loops until called. Returns whether it was idle for `patience` waits."""
+    line, idle, parts = at(table, own * LINE), 0, 0
+    while idle < patience and parts != most_parts and not atomic_load(line, IS_CALLED):
+        before = parts
+        for other in range(len(table)):
+            parts += parts == before and _run_a_part(at(table, other * LINE), at(line, SCRATCH))
+        idle = idle + 1 if parts == before else 0
+        if idle:
+            _wait(line)
+    return idle == patience
+
+
+def _post(job: Job, arguments: tuple[object, ...]) -> None:
+    task, stored = as_task(loop, arguments)  # type: ignore[name-defined]  # noqa: F821
+    raise_if_any(_run(job, task, stored))
+
+
+def shared(loop: Compiled) -> Compiled:
+    """The form that `ThreadPool.run` takes of a function whose first argument is a `Part`."""
+    compiled = loop if is_jitted(loop) else helper(loop)  # it is, if other loops call it too
+    # Numba could not cache a closure, so `loop` becomes a global of a copy of the function.
+    post = FunctionType(_post.__code__, globals() | {"loop": compiled})
+    post.__module__ = loop.__module__
+    post.__qualname__ = f"{loop.__module__.rpartition('.')[2]}_{loop.__qualname__}"
+    post.__name__ = loop.__name__
+    return native(post)
