@@ -133,6 +133,6 @@ class ActiveSet:
         free = size if self.kernel_rows.is_cache else self.free  # a sample would add to the cache
         count = selection.select_working_set(
             self.variables, gains, losses, self.top, self.bottom, free, previous, chosen,
-            np.empty((selection.SCRATCH_ROWS, size + selection.SCRATCH_MARGIN)),
+            selection.scratch_for(size),
         )  # fmt: skip
         return chosen[:count]

@@ -7,6 +7,7 @@ the parallel block minimisation of Hsieh, Si and Dhillon (2017).
 
 import numpy as np
 
+from fastml._algebra.equal_keys import first_equal
 from fastml._arrays import Array, dot, thinned
 from fastml._dual._loops import selection
 from fastml._dual._loops.variables import Variables
@@ -82,24 +83,23 @@ def select_sets(active: ActiveSet, size: int, most: int) -> list[Array]:
     clusters, is_centre = _clusters(active, worst)
     count = min(most, max(1, int(np.count_nonzero(excess[is_centre] >= _URGENT * excess[0]))))
     numbers, add_product = clusters % count, rows.uncached_product
-    room = size - quota - len(pair)
+    room, slack = size - quota - len(pair), selection.NEARLY_VIOLATING * active.gap
 
     def find_neighbours(number: int) -> Array:
-        centres, closeness = worst[is_centre][number::count][:_CENTRES], np.zeros(active.size)
+        centres, near = worst[is_centre][number::count][:_CENTRES], np.empty(room, np.int64)
+        closeness = np.zeros(active.size)
         add_product(rows.rows[centres], np.ones(len(centres)), closeness)
-        own = np.flatnonzero(closeness > _FAINTEST)
-        own = own[active.excess(own, level) >= -selection.NEARLY_VIOLATING * active.gap]
-        return own[np.argpartition(-closeness[own], room)[:room]] if len(own) > room else own
+        ranking = selection.Ranking(closeness, 1.0, _FAINTEST, _CENTRES + 1.0, level, slack)
+        scratch = selection.scratch_for(2 * room)
+        return near[: selection.list_largest(ranking, active.gains, active.losses, near, scratch)]
 
-    near = rows.pool.map(find_neighbours, range(count))
-    owners = np.full(active.size, -1, np.int8)
-    for number in range(count):
-        owners[worst[numbers == number][:quota]] = number
-    for number in reversed(range(count)):
-        owners[near[number]] = number
-    owners[pair] = 0
-    owners = owners[taken := np.flatnonzero(owners >= 0)]
-    return [own for number in range(count) if len(own := taken[owners == number])]
+    # A variable goes to the first list that has it.
+    lists = [pair, *rows.pool.map(find_neighbours, range(count))]
+    lists += [worst[numbers == number][:quota] for number in range(count)]
+    owners = np.repeat([0, *range(count), *range(count)], list(map(len, lists)))
+    listed = np.concatenate(lists)
+    owners[first_equal(listed) != np.arange(len(listed))] = -1
+    return [own for number in range(count) if len(own := np.sort(listed[owners == number]))]
 
 
 def _clusters(active: ActiveSet, ranked: Array) -> tuple[Array, Array]:

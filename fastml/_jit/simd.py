@@ -301,6 +301,27 @@ def place_of_largest(values: Vector, places: Vector) -> int:
     return int(largest(if_greater(largest(values), values, -1.0, places)))
 
 
+@intrinsic
+def lanes_above(_: Typer, vector: types.Type, limit: types.Type) -> Intrinsic:
+    """A bit for each of up to 32 lanes: whether it exceeds `limit`."""
+
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> ir.Value:
+        above = builder.fcmp_ordered(">", args[0], _broadcast(builder, args[1], vector.count))
+        return builder.zext(builder.bitcast(above, ir.IntType(vector.count)), ir.IntType(64))
+
+    return types.int64(vector, vector.dtype), emit
+
+
+@intrinsic
+def first_lane(_: Typer, bits: types.Type) -> Intrinsic:
+    """Of those that `lanes_above` has marked."""
+
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> ir.Value:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return types.int64(types.int64), emit
+
+
 def _in_all_lanes(builder: Builder, number: ir.Value, integers: ir.VectorType) -> ir.Value:
     return _broadcast(builder, builder.trunc(number, integers.element), integers.count)
 

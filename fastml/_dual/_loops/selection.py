@@ -1,15 +1,20 @@
 """Measuring the KKT violations, and selecting the worst as a working set (Wen et al., 2018)."""
 
 from math import copysign, inf
+from typing import NamedTuple
+
+import numpy as np
 
 from fastml._arrays import Array
 from fastml._dual._loops.variables import Variables, fall_offset, is_free, rise_offset
 from fastml._jit.decorators import helper, inlined, native
-from fastml._jit.pointers import CACHE_LINE, Pointer, at, lanes
+from fastml._jit.pointers import Pointer, at, lanes
 from fastml._jit.simd import (
     VECTOR_BYTES,
     filled,
+    first_lane,
     if_greater,
+    lanes_above,
     larger,
     largest,
     load,
@@ -24,10 +29,26 @@ _MOST_SAMPLED = 30_000  # variables; with more, a sample's needless moves cost m
 _WORST_SHARE = 0.2  # of a working set, which always goes to the worst violators
 _CANDIDATES = 3  # times a quota, which are listed before the best are picked out
 # For a key and a place each. A quota is at most half a set, and vectors pass a list's end.
-SCRATCH_ROWS, SCRATCH_MARGIN = _CANDIDATES + 1, 16
+SCRATCH_ROWS, SCRATCH_MARGIN = _CANDIDATES + 1, 32
+_SCANNED_BYTES, BY_SIDE = 256, -1.0
 _DRAWS = 32  # at most, for each place in the sample
 _GOLDEN_SECTION = 0.618033988749895  # steps of this length spread evenly around a circle
 NEARLY_VIOLATING = 0.05  # of the gap; the moves of others may well move such a variable
+
+
+class Ranking(NamedTuple):
+    """By sign x values, which count if they are over `least`. None is over `most`.
+
+    A variable must come within `slack` of violating the `level`. With a slack of BY_SIDE, it
+    competes only on the side where it is worse: as a riser if the sign is positive.
+    """
+
+    values: Array
+    sign: float
+    least: float
+    most: float
+    level: float
+    slack: float
 
 
 @native
@@ -114,29 +135,38 @@ def _keep_largest(
     return least
 
 
-@helper
-def _list_worst(
-    gains: Array, losses: Array, top: float, bottom: float, sign: float, quota: int, out: Pointer,
-    scratch: Array,
-) -> int:  # fmt: skip
-    """Up to `quota` risers, or with a negative sign fallers. Returns their number."""
+@native
+def list_largest(
+    ranking: Ranking, gains: Array, losses: Array, out: Array, scratch: Array
+) -> int:
+    """Fill `out` with the places of the best variables, if there are enough. Returns how many.
+
+    `scratch` is as for a working set of twice that size.
+    """
     keys, items = at(scratch, 0), at(scratch, scratch.shape[1] * len(scratch) // 2)
-    slopes, middle = at(gains, 0) if sign > 0 else at(losses, 0), (top + bottom) / 2
-    least, most = (bottom, top) if sign > 0 else (-top, -bottom)
-    count, width = 0, lanes(gains, CACHE_LINE)
-    for first in range(0, len(gains) * (quota > 0), width):
-        stop = min(first + width, len(gains))
-        if stop - first < width or largest(load(slopes, first, CACHE_LINE) * sign) > least:
-            for v in range(first, stop):
-                keys[count], items[count] = sign * slopes[v], v
-                # A variable that can go both ways competes only on the side where it is worse.
-                is_riser = at(gains, 0)[v] - middle > middle - at(losses, 0)[v]
-                count += (sign * slopes[v] > least) & (is_riser == (sign > 0))
-        if count > (quota if stop == len(gains) else _CANDIDATES * quota):
+    (values, sign, least, most, level, slack), quota = ranking, len(out)
+    count, width = 0, lanes(values, _SCANNED_BYTES)
+    for first in range(0, len(values) * (quota > 0), width):
+        stop = min(first + width, len(values))
+        marks = (1 << stop - first) - 1
+        if stop - first == width:
+            marks = lanes_above(load(at(values, 0), first, _SCANNED_BYTES) * sign, least)
+        while marks:
+            v, marks = first + first_lane(marks), marks & marks - 1
+            keys[count], items[count] = sign * at(values, 0)[v], v
+            rise, fall = at(gains, 0)[v] - level, level - at(losses, 0)[v]
+            suits = max(rise, fall) >= -slack if slack >= 0 else (rise > fall) == (sign > 0)
+            count += (keys[count] > least) & suits
+        if count > (quota if stop == len(values) else _CANDIDATES * quota):
             least, count = _keep_largest(keys, items, count, quota, least, most), quota
     for place in range(count):
         out[place] = items[place]
     return count
+
+
+def scratch_for(size: int) -> Array:
+    """For a working set of this size."""
+    return np.empty((SCRATCH_ROWS, size + SCRATCH_MARGIN))
 
 
 @native
@@ -162,8 +192,11 @@ def select_working_set(
             gains[v], losses[v] = -inf, inf
 
     quota, count, middle = (worst - kept) // 2, 0, (top + bottom) / 2
-    for sign in (1.0, -1.0):
-        count += _list_worst(gains, losses, top, bottom, sign, quota, at(chosen, count), scratch)
+    for ranking in (
+        Ranking(gains, 1.0, bottom, top, middle, BY_SIDE),
+        Ranking(losses, -1.0, -top, -bottom, middle, BY_SIDE),
+    ):
+        count += list_largest(ranking, gains, losses, chosen[count : count + quota], scratch)
     for place in range(count * (worst < size)):  # so that the sample passes them by
         gains[chosen[place]], losses[chosen[place]] = -inf, inf
     # The worst violators lie together, and a few steps cure them all. A sample does not.
