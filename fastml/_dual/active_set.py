@@ -15,7 +15,8 @@ from fastml._kernels.functions import require_finite
 _CACHED_GAP = 0.6
 _NARROW_KERNEL = 0.25  # the share of its values that are not negligible
 _LEAST_KEPT = 1 / 64  # of the variables by shrinking, among the risers and among the fallers
-_WORTH_THREADS, _CYCLES_PER_VARIABLE, _SAMPLE = 120_000, 5, 2048
+_WORTH_THREADS, _CYCLES_PER_VARIABLE, _SAMPLE = 30_000, 5, 2048
+_BLOCK = 1024  # variables, which stay in the first cache for all passes over them
 
 
 class ActiveSet:
@@ -53,14 +54,10 @@ class ActiveSet:
 
     def _measured_in_parts(self) -> tuple[float, float, int, int]:
         """The violators are counted in a sample, since the parts do not know each other's gaps."""
-        (alpha, gradient, low, high, epsilon), found = self.variables, []
-
-        def work(part: slice) -> None:
-            own = Variables(alpha[part], gradient[part], low[part], high[part], epsilon)
-            found.append(selection.measure_violations(own, self.gains[part], self.losses[part]))
-
-        self.kernel_rows.pool.over_rows(work, self.size, _CYCLES_PER_VARIABLE)
-        tops, bottoms, free, _ = np.transpose(found)
+        tops, bottoms, free = found = np.empty((3, math.ceil(self.size / _BLOCK)))
+        arguments = self.variables, self.gains, self.losses, _BLOCK, found
+        cycles = _BLOCK * _CYCLES_PER_VARIABLE
+        self.kernel_rows.pool.run(selection.measure_in_blocks, arguments, len(tops), cycles, 1)
         top, bottom = float(tops.max()), float(bottoms.min())
         gains, losses = thinned(self.gains, _SAMPLE), thinned(self.losses, _SAMPLE)
         share = np.count_nonzero((gains >= bottom) | (losses <= top)) / len(gains)

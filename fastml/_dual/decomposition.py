@@ -99,7 +99,7 @@ class Decomposition:
         )
 
         moves = inner.variables.alpha - alpha[kept]
-        moved = np.flatnonzero(moves)
+        moved = np.flatnonzero(moves != 0)
         alpha[kept] = inner.variables.alpha
         shrunk: Array | slice = slice(None)
         if postponed is not None:

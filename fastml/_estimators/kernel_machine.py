@@ -171,7 +171,7 @@ class KernelMachine(SupportVectorPredictor):
         def gamma() -> float:
             used = X if len(rows) == len(weights) else X[rows]
             names = getattr(self, "feature_names_in_", None)
-            return resolve_gamma(self.gamma, used, weights[rows], names)
+            return resolve_gamma(self.gamma, used, weights[rows], names, pool)
 
         is_centred = statement.problem.machine.sums_to_zero
         training = TrainingSet.of(self._kernel(gamma), X, rows, pool, centred=is_centred)

@@ -232,7 +232,8 @@ class Search(Estimator, metaclass=ABCMeta):
             names = getattr(template, "feature_names_in_", None)
             counts = [np.bincount(fold.train, minlength=len(y)) * weights for fold in folds]
             gammas = [
-                [resolve_gamma(gamma, X, own, names) for own in counts] for gamma in axes["gamma"]
+                [resolve_gamma(gamma, X, own, names, pool) for own in counts]
+                for gamma in axes["gamma"]
             ]
         machines = [Regression(float(epsilon)) for epsilon in axes.get("epsilon", ())]
         targets = np.ones(len(y)) if classifies else y

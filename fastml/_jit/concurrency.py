@@ -4,6 +4,7 @@ This builds on Numba's calling convention, which is why Numba's version has an u
 """
 
 import os
+from collections.abc import Callable
 
 from llvmlite import ir
 from numba import types
@@ -85,22 +86,29 @@ def _task_type(context: Context) -> ir.FunctionType:
     return context.call_conv.get_function_type(types.none, (types.int64, _PART))
 
 
-@intrinsic
-def as_task(typer: Typer, loop: types.Type, arguments: types.Type) -> Intrinsic:
-    """Two addresses for `run_task`, which hold until the calling function returns."""
-    call = loop.get_call_type(typer, (_PART, *arguments), {})
+def task_maker(loop: Callable[..., None]) -> Callable[[tuple[object, ...]], tuple[int, int]]:
+    """From a helper's arguments to two addresses for `run_task`, good until its caller returns."""
 
-    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> ir.Value:
-        module, stored = builder.module, cgutils.alloca_once_value(builder, args[1])
-        task = ir.Function(module, _task_type(context), module.get_unique_name("task"))
-        task.linkage, inner = "internal", Builder(task.append_basic_block())
-        address, part = context.call_conv.decode_arguments(inner, (types.int64, _PART), task)
-        values = cgutils.unpack_tuple(inner, inner.load(inner.inttoptr(address, stored.type)))
-        context.get_function(loop, call)(inner, (part, *values))
-        context.call_conv.return_native_none(inner)
-        return cgutils.pack_array(builder, [builder.ptrtoint(p, _INTEGER) for p in (task, stored)])
+    @intrinsic
+    def as_task(typer: Typer, arguments: types.Type) -> Intrinsic:
+        kind = types.Dispatcher(loop)
+        call = kind.get_call_type(typer, (_PART, *arguments), {})
 
-    return types.UniTuple(types.int64, 2)(loop, arguments), emit
+        def emit(context: Context, builder: Builder, _: Signature, args: Values) -> ir.Value:
+            stored = cgutils.alloca_once_value(builder, args[0])
+            task = ir.Function(builder.module, _task_type(context), "task")
+            task.linkage, inner = "internal", Builder(task.append_basic_block())
+            task.attributes.add("noinline")  # a second copy would double the compilation
+            address, part = context.call_conv.decode_arguments(inner, (types.int64, _PART), task)
+            values = cgutils.unpack_tuple(inner, inner.load(inner.inttoptr(address, stored.type)))
+            context.get_function(kind, call)(inner, (part, *values))
+            context.call_conv.return_native_none(inner)
+            addresses = [builder.ptrtoint(pointer, _INTEGER) for pointer in (task, stored)]
+            return cgutils.pack_array(builder, addresses)
+
+        return types.UniTuple(types.int64, 2)(arguments), emit
+
+    return as_task
 
 
 @intrinsic

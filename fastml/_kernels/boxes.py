@@ -114,7 +114,8 @@ class BoxedRows:
 
         varying[:] = np.count_nonzero(low != high, axis=1)
         # A box's most unusual constants come first: they show soonest that a row is far.
-        unusual = np.abs(low - np.median(thinned(low), axis=0))
+        sample = np.sort(thinned(low, _SAMPLE), axis=0)
+        unusual = np.abs(low - sample[len(sample) // 2])
         features[:] = np.argsort(np.where(low != high, -np.inf, -unusual), kind="stable")
         sizes = round_up(np.diff(starts), VECTOR_BYTES // dtype.itemsize) * varying
         offsets[:] = sizes.cumsum() - sizes

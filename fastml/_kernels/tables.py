@@ -8,6 +8,7 @@ from fastml._algebra.hashed_features import HASHED_FROM
 from fastml._arrays import Array, Matrix, as_dense, row_blocks, thinned
 from fastml._kernels._loops.sparse import LARGEST_COUNT
 from fastml._runtime.memory import affordable
+from fastml._runtime.threads import ThreadPool
 
 _NARROW = 64  # features
 _DENSE_FROM = 0.25  # share of stored entries, above which a narrow table is faster dense
@@ -81,25 +82,36 @@ def centred_columns(X: Matrix) -> tuple[Matrix, Array]:
     return sp.csr_array((data, X.indices, X.indptr), shape=X.shape), centre
 
 
-def column_moments(X: Matrix, weights: Array) -> tuple[Array, Array, Array]:
+def column_moments(X: Matrix, weights: Array, pool: ThreadPool) -> tuple[Array, Array, Array]:
     """The columns that have entries, their means and their variances, rows counted by weight."""
     shares = weights / weights.max()
     shares /= shares.sum()
     if isinstance(X, np.ndarray):
-        means, variances = np.einsum("i,ij->j", shares, X), np.zeros(X.shape[1])
-        for rows in row_blocks(len(X), X.shape[1], 1 << 15):
-            centred = X[rows] - means
-            variances += np.einsum("i,ij->j", shares[rows], np.square(centred, out=centred))
-        return np.arange(X.shape[1]), means, variances
+        return np.arange(X.shape[1]), *_dense_moments(X, shares, pool)
     columns, X = used_columns(X)
-    shares = np.repeat(shares, np.diff(X.indptr))
 
-    def totals(values: Array | float) -> Array:
-        return np.bincount(X.indices, shares * values, len(columns))
+    def totals(values: Array, by_row: Array = shares) -> Array:
+        return np.asarray(by_row @ sp.csr_array((values, X.indices, X.indptr), shape=X.shape))
 
-    means, zeros = totals(X.data), 1 - totals(1.0)
-    zeros[np.bincount(X.indices, minlength=len(columns)) == X.shape[0]] = 0
-    return columns, means, totals(np.square(X.data - means[X.indices])) + zeros * means * means
+    means, ones = totals(X.data), np.ones(X.nnz)
+    zeros = (1 - totals(ones)) * (totals(ones, np.ones(len(shares))) < len(shares))
+    centred = np.subtract(X.data, means.take(X.indices), out=ones)
+    return columns, means, totals(np.square(centred, out=centred)) + zeros * means * means
+
+
+def _dense_moments(X: Array, shares: Array, pool: ThreadPool) -> tuple[Array, Array]:
+    def add_values(start: int, stop: int, sums: Array) -> None:
+        sums += np.einsum("i,ij->j", shares[start:stop], X[start:stop])
+
+    def add_squares(start: int, stop: int, sums: Array) -> None:
+        for rows in row_blocks(stop - start, X.shape[1], 1 << 16):
+            with np.errstate(over="ignore", invalid="ignore"):  # each thread has its own
+                squares = X[start:stop][rows] - means
+                squares *= squares
+                sums += np.einsum("i,ij->j", shares[start:stop][rows], squares)
+
+    means = pool.sum_over_rows(add_values, len(X), 10 + 2 * X.shape[1], X.shape[1:])
+    return means, pool.sum_over_rows(add_squares, len(X), 30 + 6 * X.shape[1], X.shape[1:])
 
 
 def first_equal_rows(X: Matrix, targets: Array, fingerprints: Array) -> Array | None:

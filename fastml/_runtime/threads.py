@@ -129,22 +129,23 @@ class ThreadPool:
         cycles_per_row: float, fewest: int = _FEWEST_ROWS, scratch_bytes: int = 0,
     ) -> None:  # fmt: skip
         """As `over_rows`, for a `shared` loop. Its parts cost far less to hand out."""
-        cycles, line, threads = rows * cycles_per_row, 0, 1
+        cycles = rows * cycles_per_row
         self._cycles_so_far += cycles
-        if cycles > 2 * _SHORTEST_PART and rows > fewest and self._cycles_so_far > _WORTH_STARTING:
-            helpers = self._start_helpers(min(int(cycles / _WORTH_A_THREAD), rows // fewest))
-            if self._helpers is not None:
-                line, threads = self._helpers.idle.line_for(helpers, scratch_bytes), self._size
-        shortest, step = fewest, rows
-        if line or cycles > _LONGEST_TASK:
-            shortest *= math.ceil(_SHORTEST_PART / (fewest * cycles_per_row))
-            step = threads * round_up(math.ceil(_LONGEST_TASK / cycles_per_row), shortest)
-        scratch = 0
-        if scratch_bytes and not line:
-            scratch = address_of(_ := aligned_empty((scratch_bytes,), np.uint8))
-        for top in range(0, rows, step or 1):
+        is_shared = cycles > 2 * _SHORTEST_PART and self._cycles_so_far > _WORTH_STARTING
+        if not (is_shared or scratch_bytes):
+            loop((0, rows, 0, 0, 0, 0), arguments)
+            return
+        wanted = min(int(cycles / _WORTH_A_THREAD), (rows - 1) // fewest)
+        helpers = self._start_helpers(wanted * is_shared)
+        line = self._helpers.idle.line_for(helpers, scratch_bytes) if self._helpers else 0
+        own = aligned_empty((1 if line else 1 + scratch_bytes,), np.uint8)
+        threads, cycles_per_row = self._size if line else 1, max(1.0, cycles_per_row)
+        shortest = fewest * math.ceil(_SHORTEST_PART / (fewest * cycles_per_row))
+        step = threads * round_up(math.ceil(_LONGEST_TASK / cycles_per_row), shortest)
+        for top in range(0, rows, step):
             self.checkpoint()
-            loop((top, min(rows, top + step), scratch, line, shortest, 2 * threads), arguments)
+            part = top, min(rows, top + step), address_of(own)
+            loop((*part, line, shortest, 2 * threads), arguments)
 
     def sum_over_rows(
         self, work: Callable[[int, int, Array], None], rows: int, cycles_per_row: float,

@@ -7,6 +7,7 @@ from sklearn.utils.validation import validate_data
 
 from fastml._arrays import Array, Matrix, MatrixLike, UserInput, as_dense, count_rows
 from fastml._kernels.training_set import require_room_for_exact_fit
+from fastml._runtime.threads import ThreadPool
 from fastml._validation.arrays import estimator_table, refuse_dask
 from fastml._validation.scaling import ColumnScales
 
@@ -30,9 +31,11 @@ def kernel_input(
     return X.astype(np.float64, copy=False) if fitting else X
 
 
-def resolve_gamma(gamma: float | str, X: Matrix, weights: Array, names: Array | None) -> float:
+def resolve_gamma(
+    gamma: float | str, X: Matrix, weights: Array, names: Array | None, pool: ThreadPool
+) -> float:
     if gamma == "scale":
-        return ColumnScales.of(X, weights, names).gamma()
+        return ColumnScales.of(X, weights, names, pool).gamma()
     return 1 / X.shape[1] if gamma == "auto" else float(gamma)
 
 

@@ -9,6 +9,7 @@ from fastml._arrays import Array, Matrix
 from fastml._kernels.tables import column_moments
 from fastml._linear.examples import Examples
 from fastml._linear.moments import ColumnMoments
+from fastml._runtime.threads import CALLING_THREAD, ThreadPool
 
 _OFFSET_RATIO = 20  # of the variance of all entries to that within columns
 _SCALE_RATIO = 100  # of one column's variance to that of all smaller ones together
@@ -20,9 +21,11 @@ class ColumnScales:
     """`variance` is that of all entries, with rows counted by weight. X may be only a sample."""
 
     @classmethod
-    def of(cls, X: Matrix, weights: Array, names: Array | None) -> "ColumnScales":
+    def of(
+        cls, X: Matrix, weights: Array, names: Array | None, pool: ThreadPool = CALLING_THREAD
+    ) -> "ColumnScales":
         with np.errstate(over="ignore", invalid="ignore"):
-            return cls(X, column_moments(X, weights), names)
+            return cls(X, column_moments(X, weights, pool), names)
 
     @classmethod
     def of_parts(cls, examples: Examples, names: Array | None) -> "ColumnScales":

@@ -22,6 +22,7 @@ from fastml._jit.simd import (
     store,
     total,
 )
+from fastml._runtime._loops.sharing import Part, shared
 
 _AT_BOUND = 1e-12  # of the largest variable: closer than this is rounding
 _FEWEST_SETS = 4  # an active set is sampled only if it is larger than so many working sets
@@ -84,6 +85,19 @@ def measure_violations(
     return top + nan_if_any, bottom + nan_if_any, free, violators
 
 
+@shared
+def measure_in_blocks(
+    part: Part, variables: Variables, gains: Array, losses: Array, size: int, found: Array
+) -> None:
+    """`measure_violations` for blocks of this size. Each has a column of its results in `found`."""
+    alpha, gradient, low, high, epsilon = variables
+    for block in range(part[0], part[1]):
+        own = slice(block * size, (block + 1) * size)
+        some = Variables(alpha[own], gradient[own], low[own], high[own], epsilon)
+        top, bottom, free, _ = measure_violations(some, gains[own], losses[own])
+        found[0, block], found[1, block], found[2, block] = top, bottom, free
+
+
 @inlined
 def _middle(top: float, bottom: float) -> float:
     return top if bottom == inf else bottom if top == -inf else (top + bottom) / 2
@@ -135,10 +149,8 @@ def _keep_largest(
     return least
 
 
-@native
-def list_largest(
-    ranking: Ranking, gains: Array, losses: Array, out: Array, scratch: Array
-) -> int:
+@helper
+def _list_largest(ranking: Ranking, gains: Array, losses: Array, out: Array, scratch: Array) -> int:
     """Fill `out` with the places of the best variables, if there are enough. Returns how many.
 
     `scratch` is as for a working set of twice that size.
@@ -162,6 +174,12 @@ def list_largest(
     for place in range(count):
         out[place] = items[place]
     return count
+
+
+@native
+def list_largest(ranking: Ranking, gains: Array, losses: Array, out: Array, scratch: Array) -> int:
+    """For Python. Few fits need this, so the others need not compile it."""
+    return _list_largest(ranking, gains, losses, out, scratch)
 
 
 def scratch_for(size: int) -> Array:
@@ -196,7 +214,7 @@ def select_working_set(
         Ranking(gains, 1.0, bottom, top, middle, BY_SIDE),
         Ranking(losses, -1.0, -top, -bottom, middle, BY_SIDE),
     ):
-        count += list_largest(ranking, gains, losses, chosen[count : count + quota], scratch)
+        count += _list_largest(ranking, gains, losses, chosen[count : count + quota], scratch)
     for place in range(count * (worst < size)):  # so that the sample passes them by
         gains[chosen[place]], losses[chosen[place]] = -inf, inf
     # The worst violators lie together, and a few steps cure them all. A sample does not.

@@ -12,7 +12,6 @@ from numba.extending import is_jitted
 
 from fastml._arrays import Array
 from fastml._jit.concurrency import (
-    as_task,
     atomic_add,
     atomic_load,
     give_way,
@@ -20,6 +19,7 @@ from fastml._jit.concurrency import (
     raise_if_any,
     replace_if,
     run_task,
+    task_maker,
 )
 from fastml._jit.decorators import Compiled, helper, inlined, native
 from fastml._jit.pointers import Pointer, at, at_address
@@ -93,15 +93,15 @@ def serve(table: Array, own: int, patience: int, most_parts: int) -> bool:
 
 
 def _post(job: Job, arguments: tuple[object, ...]) -> None:
-    task, stored = as_task(loop, arguments)  # type: ignore[name-defined]  # noqa: F821
+    task, stored = as_task(arguments)  # type: ignore[name-defined]  # noqa: F821
     raise_if_any(_run(job, task, stored))
 
 
 def shared(loop: Compiled) -> Compiled:
     """The form that `ThreadPool.run` takes of a function whose first argument is a `Part`."""
     compiled = loop if is_jitted(loop) else helper(loop)  # it is, if other loops call it too
-    # Numba could not cache a closure, so `loop` becomes a global of a copy of the function.
-    post = FunctionType(_post.__code__, globals() | {"loop": compiled})
+    # Numba could not cache a closure, so `as_task` is a global of a copy of the function.
+    post = FunctionType(_post.__code__, globals() | {"as_task": task_maker(compiled)})
     post.__module__ = loop.__module__
     post.__qualname__ = f"{loop.__module__.rpartition('.')[2]}_{loop.__qualname__}"
     post.__name__ = loop.__name__
