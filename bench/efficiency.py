@@ -25,6 +25,9 @@ from fastml._dual import working_set
 from fastml._dual._loops import rounds, smo
 from fastml._kernels._loops import boxed, dense, sparse, tiles
 from fastml._multiclass._loops import small_problems
+from fastml._runtime import helper_threads
+from fastml._runtime._loops import sharing
+from fastml._runtime.idle_threads import IdleThreads
 
 _BOARD = "checkerboard (synthetic)"
 _LONG_FITS = {  # the rows that are drawn, and the settings of an SVC
@@ -49,10 +52,10 @@ def _cached_rows(blocks: Any, problems: Any, _: Any, chosen: Any, *__: Any) -> t
 
 # Each loop that makes kernel values, and from its arguments their number and any dense points.
 _LOOPS: dict[tuple[Any, str], Callable[..., tuple[int, Any]]] = {
-    (dense, "sweep"): lambda _, points, norms, rows, panels, out: (
+    (dense, "shared_sweep"): lambda _, points, norms, rows, panels, out: (
         _values(rows, panels.columns, out), points,
     ),
-    (sparse, "sweep"): lambda _, left, rows, right, index, scratch, out: (
+    (sparse, "sweep"): lambda _, left, rows, right, index, sizes, out: (
         _values(rows, len(index.columns), out), None,
     ),
     (boxed, "add_products"): lambda _, reach, boxes, chosen, own, loose, others: (
@@ -71,12 +74,18 @@ def _peak() -> float:
 
 def _tiles(fit: Callable[[], object]) -> Any:
     """The values, operations and seconds of the loops that Python calls. Float64 counts double."""
-    totals = np.zeros(3)
+    totals, solve_each = np.zeros(3), small_problems.solve_each
 
-    def counted(loop: Callable[..., None], size: Callable[..., Any], *args: object) -> None:
+    def counted(loop: Callable[..., None], size: Callable[..., Any], *args: Any) -> None:
         started = time.perf_counter()
         loop(*args)
-        took, (values, points) = time.perf_counter() - started, size(*args)
+        took = time.perf_counter() - started
+        if loop is not solve_each:  # a shared loop: its job, and then its arguments
+            (_, _, start, *_), args = args
+            if start:  # the first batch has counted all rows
+                totals[2] += took
+                return
+        values, points = size(*args)
         operations = 0 if points is None else values * points.shape[1] * points.itemsize / 2
         totals[:] += values, operations, took
 
@@ -89,11 +98,21 @@ def _tiles(fit: Callable[[], object]) -> Any:
 
 
 def _share_on_one_thread(fit: Callable[[], object]) -> float:
-    """From the processor time, as if either one thread or all of them were at work."""
+    """From the processor time less the busy waiting, as if one thread or all of them worked."""
+    tables, waits = [], 100_000
+
+    def recorded(places: int) -> IdleThreads:
+        tables.append((idle := IdleThreads(places)).table)
+        return idle
+
+    empty = IdleThreads(cpu_count()).table
+    per_wait = seconds(partial(sharing.serve, empty, 0, waits, -1), warm=True) / waits
     wall, processor = time.perf_counter(), time.process_time()
-    for _ in range(3):
-        fit()
-    threads = (time.process_time() - processor) / (time.perf_counter() - wall)
+    with patch.object(helper_threads, "IdleThreads", recorded):
+        for _ in range(3):
+            fit()
+    waiting = per_wait * sum(int(table[:, sharing.WAITS].sum()) for table in tables)
+    threads = (time.process_time() - processor - waiting) / (time.perf_counter() - wall)
     return (cpu_count() - threads) / max(1, cpu_count() - 1)
 
 

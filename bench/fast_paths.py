@@ -123,6 +123,25 @@ def quantised_rows() -> dict[str, object]:
     return {"path": "Quantised rows", "job": "`SVC`, 12,000 rows of 784 greys, 4 classes", **times}
 
 
+def _in_python_tasks(
+    pool: ThreadPool, loop: Callable[..., None], arguments: object, rows: int, cycles: float,
+    fewest: int = 48,
+) -> None:  # fmt: skip
+    """`ThreadPool.run`, for loops without scratch, with a call from Python for each part."""
+    pool.over_rows(
+        lambda part: loop((0, 1, part.start, part.stop, rows + 1, 0, 0), arguments),
+        rows, cycles, fewest,
+    )  # fmt: skip
+
+
+def shared_loops() -> dict[str, object]:
+    fit = partial(SVC().fit, *make_classification(20_000, 10, flip_y=0.1, random_state=0))
+    times = {"seconds": seconds(fit, warm=True)}
+    with patch.object(ThreadPool, "run", _in_python_tasks):
+        times["general"] = seconds(fit, warm=True)
+    return {"path": "Shared loops", "job": "`SVC`, 20,000 rows, 10 features, 2 classes", **times}
+
+
 def fast_paths() -> list[dict[str, object]]:
     results = []
     for path, model, limits, rows, features, classes in PATHS:
@@ -135,6 +154,7 @@ def fast_paths() -> list[dict[str, object]]:
         results.append({"path": path, "job": job, **_with_and_without(fit, limits)})
     others = (
         late_cache, whole_matrix, binary_rows, quantised_rows, few_sparse_rows, one_row, candidates,
+        shared_loops,
     )  # fmt: skip
     return [*results[:3], texts(), *results[3:], *(other() for other in others)]
 

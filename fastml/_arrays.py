@@ -64,6 +64,11 @@ def is_uniform(vector: Array) -> bool:
     return vector.strides == (0,)
 
 
+def nonzero_places(values: Array) -> Array:
+    """`np.flatnonzero`, which takes several times as long over floats as over a mask."""
+    return (values != 0).ravel().nonzero()[0]
+
+
 def round_up(count: _Count, multiple: int) -> _Count:
     return -(-count // multiple) * multiple
 

@@ -149,12 +149,12 @@ def fails(*words):
     return line
 
 
-def run_python(code, **environment):
+def run_python(code, seconds=300, **environment):
     """Standard output of a fresh interpreter, which must succeed."""
     result = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(code)],
         env={**os.environ, "PYTHONPATH": str(ROOT), **environment},
-        capture_output=True, text=True, timeout=300,
+        capture_output=True, text=True, timeout=seconds,
     )  # fmt: skip
     assert result.returncode == 0, result.stderr
     return result.stdout

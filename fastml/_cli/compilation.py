@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -94,6 +95,7 @@ def _kernel_jobs() -> Iterator[_Job]:
         yield _job(SVC(gamma=3), form, 3000, 8)
     yield _job(SVC(gamma=0.1), np.asarray, 4000, 120)  # every row is needed
     yield _job(SVC(gamma=0.1, tol=1e-9, C=1e9), np.asarray, 4000, 120)
+    yield _job(SVC(n_jobs=2), np.asarray, 32_000, 8)  # violations in blocks, and waiting helpers
     yield _interpolated_products
     yield _sparse_products
     yield _several_targets
@@ -139,6 +141,13 @@ def _own_products(dtype: type, X: Array) -> Array:
     return fastml.gram(X).astype(dtype)
 
 
+class _OwnStep:
+    """An optimiser of the user's."""
+
+    def step(self, params: Array, gradient: Array, learning_rate: float) -> Array:
+        return params - learning_rate * gradient
+
+
 def _linear_jobs() -> Iterator[_Job]:
     SVC, SVR, Perceptron = fastml.LinearSVC, fastml.LinearSVR, fastml.Perceptron
     models: list[BaseEstimator] = [
@@ -147,7 +156,8 @@ def _linear_jobs() -> Iterator[_Job]:
         Perceptron(), Perceptron(penalty="elasticnet"), Perceptron(average=True),
         Perceptron(selection="random_mistake"),
     ]  # fmt: skip
-    for optimizer, size, standardize in product(("gd", "adam"), (None, 32), (False, True)):
+    optimizers: list[Any] = ["gd", "adam", _OwnStep()]
+    for optimizer, size, standardize in product(optimizers, (None, 32), (False, True)):
         models.append(
             fastml.GDRegressor(optimizer=optimizer, batch_size=size, standardize=standardize)
         )

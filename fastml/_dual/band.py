@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastml._arrays import Array, rough_argsort, scattered
+from fastml._arrays import Array, nonzero_places, rough_argsort, scattered
 from fastml._dual.context import Context
 from fastml._dual.forecast import Forecaster
 from fastml._dual.problem import Problem
@@ -96,7 +96,7 @@ class _Bands:
         return solver
 
     def _subtract_product(self, rows: Array, columns: Array, alpha: Array, slopes: Array) -> None:
-        used = np.flatnonzero(alpha != 0)
+        used = nonzero_places(alpha)
         self._context.add_product(self._operator, rows, columns[used], -alpha[used], slopes)
 
 

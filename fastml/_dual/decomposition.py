@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from fastml._arrays import Array, dot
+from fastml._arrays import Array, dot, nonzero_places
 from fastml._dual import sections
 from fastml._dual._loops import rounds as compiled
 from fastml._dual._loops.rounds import ROUND_REDUCTION, SET_PER_FREE
@@ -99,11 +99,11 @@ class Decomposition:
         )
 
         moves = inner.variables.alpha - alpha[kept]
-        moved = np.flatnonzero(moves != 0)
+        moved = nonzero_places(moves)
         alpha[kept] = inner.variables.alpha
         shrunk: Array | slice = slice(None)
         if postponed is not None:
-            shrunk, support = np.flatnonzero(~(keep | postponed)), np.flatnonzero(alpha != 0)
+            shrunk, support = np.flatnonzero(~(keep | postponed)), nonzero_places(alpha)
             self._catch_up(outer, np.flatnonzero(postponed), support, alpha[support])
         elif len(kept) * len(moved) * self.operator.cycles >= _CYCLES_TO_LIST * len(rows):
             shrunk = np.flatnonzero(~keep)

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from fastml._arrays import Array, dot
+from fastml._arrays import Array, dot, nonzero_places
 from fastml._dual.active_set import ActiveSet
 from fastml._dual.context import Context
 from fastml._dual.problem import Problem
@@ -95,7 +95,7 @@ class KKTCheck:
             unshrunk.variables.gradient,
             self._problem.rows,
         )
-        support, fresh = np.flatnonzero(alpha != 0), self._problem.linear[places]
+        support, fresh = nonzero_places(alpha), self._problem.linear[places]
         context = self._context
         context.add_product(context.operator, rows[places], rows[support], -alpha[support], fresh)
         errors = np.abs(fresh - gradient[places])

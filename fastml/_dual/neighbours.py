@@ -72,7 +72,7 @@ def select_sets(active: ActiveSet, size: int, most: int) -> list[Array]:
     # So many variables are free that this takes no sample, and leaves the violations as they are.
     worst = active.select_worst(most * quota, np.empty(0, np.int64))
     gains, losses = active.on_the_worst_side()
-    pair = [worst[gains[worst].argmax()], worst[losses[worst].argmin()]]
+    pair = worst[[gains[worst].argmax(), losses[worst].argmin()]]
     # One outlier would put the gap's middle far from where most slopes have settled.
     alpha, gradient, low, high = (thinned(v, _SAMPLE).copy() for v in active.variables[:4])
     level = selection.intercept(Variables(alpha, gradient, low, high, active.variables.epsilon))

@@ -18,6 +18,7 @@ from fastml._arrays import (
     UserInput,
     count_rows,
     is_dask,
+    nonzero_places,
 )
 from fastml._dual.problem import Settings, cache_bytes
 from fastml._dual.starts import after_change_of_bounds
@@ -121,7 +122,7 @@ class KernelMachine(SupportVectorPredictor):
         last_classes = getattr(self, "classes_", ())
         X = kernel_input(self, self.kernel, X, fitting=True)
         y = self._read_targets(y, count_rows(X))
-        rows = np.flatnonzero(weights := as_weights(sample_weight, len(y)))
+        rows = nonzero_places(weights := as_weights(sample_weight, len(y)))
         statement = self._state_problem(y, rows, weights[rows])
         training = self._training_set(X, rows, weights, statement, pool)
         warm = self.warm_start and np.array_equal(last_classes, getattr(self, "classes_", ()))
@@ -149,7 +150,7 @@ class KernelMachine(SupportVectorPredictor):
     ) -> list[KernelFit]:
         if self._landmarks:
             return self._solve_on_landmarks(X, columns, weights, pool)
-        rows = np.flatnonzero(weights)
+        rows = nonzero_places(weights)
         statements = [self._state_problem(column, rows, weights[rows]) for column in columns]
         training = self._training_set(X, rows, weights, statements[0], pool)
         return fit_targets(statements, training, self._settings(), pool)

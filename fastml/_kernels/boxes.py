@@ -90,7 +90,7 @@ def _spatial_order(points: Points, rows: Array, pool: ThreadPool) -> tuple[Array
     order, is_start = np.arange(len(rows)), np.zeros(len(rows), bool)
     starts, most = np.array([0, len(rows)]), len(rows)
     while most:  # a few levels of the tree at a time, so that threads can share the lower ones
-        most = most // 3 if most > _WORTH_SHARING else 0
+        most = most // 2 if most > _WORTH_SHARING else 0
         arguments, count = (points.compiled, rows, order, starts, most, is_start), len(starts) - 1
         pool.run(kd_tree.split, arguments, count, _CYCLES_TO_SPLIT * len(rows) / count, fewest=1)
         starts = np.append(np.flatnonzero(is_start), len(rows))

@@ -22,6 +22,7 @@ from fastml._arrays import (
     UserInput,
     count_rows,
     frozen,
+    nonzero_places,
     row_blocks,
     take_rows,
 )
@@ -198,6 +199,7 @@ def pair_of(own: Array, slot: Array, classes: int) -> Array:
 
 def by_pair(coefficients: Array, labels: Array, classes: int) -> sp.csr_array:
     """From slots x rows to pairs x rows."""
-    (slots, rows), classes = np.nonzero(coefficients), max(2, classes)
+    slots, rows = np.divmod(nonzero_places(coefficients), max(1, coefficients.shape[1]))
+    classes = max(2, classes)
     places = pair_of(labels[rows], slots, classes), rows
     return sp.csr_array((coefficients[slots, rows], places), (math.comb(classes, 2), len(labels)))

@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from fastml._arrays import Array, dot, inner
+from fastml._arrays import Array, dot, inner, nonzero_places
 from fastml._linear._loops.margins import CoordinateState
 from fastml._linear._loops.shuffling import shuffle
 from fastml._linear.design import Design
@@ -50,7 +50,7 @@ def solve_by_coordinates(
     state = CoordinateState(lengths, share * bias, design.features, coefs, loss.duals)
     intercepts = coefs[:, design.features]
     implied = intercepts.copy()  # by the duals
-    all_rows = np.flatnonzero(loss.costs[: design.rows])
+    all_rows = nonzero_places(loss.costs[: design.rows])
     active, slack, passes, unchecked = all_rows.copy(), math.inf, 0.0, 0
     random, last_gaps = np.random.default_rng(seed), 0.0
     while True:

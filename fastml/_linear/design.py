@@ -17,6 +17,7 @@ from fastml._arrays import (
     Matrix,
     aligned_empty,
     is_uniform,
+    nonzero_places,
     read_only,
     require_squarable,
     round_up,
@@ -72,7 +73,7 @@ class DesignOperator(DataShape, ABC):
 
     def sample(self, weights: Array) -> Matrix:
         """A few evenly spread rows of those that have weight, in float64."""
-        used = range(self.rows) if is_uniform(weights) else np.flatnonzero(weights)
+        used = range(self.rows) if is_uniform(weights) else nonzero_places(weights)
         count = max(
             8, min(_SAMPLE_ROWS, len(used) // 8, int(_SAMPLE_ENTRIES / (1 + self.row_entries)))
         )
@@ -119,7 +120,7 @@ class Products:
     ) -> None:
         """Sparse rows are made dense, a block at a time."""
         if not isinstance(X, np.ndarray):
-            used = start + np.flatnonzero(weights[start:stop])
+            used = start + nonzero_places(weights[start:stop])
             height = max(passes.OUTER_ROWS, _FILLED_AT_ONCE // X.shape[1])
             for rows in (used[part] for part in row_blocks(len(used), 1, height)):
                 own = weights[rows], None if targets is None else targets[rows]
@@ -159,9 +160,8 @@ class Design(DesignOperator):
         return Design(some if self.sparse else np.ascontiguousarray(some), self.pool)
 
     def dots(self, coef: Array, out: Array) -> Array:
-        self._each(
-            lambda start, stop: passes.dots(self.native, start, stop, coef, self.features, out)
-        )
+        arguments = self.native, coef, self.features, out
+        self.pool.run(passes.dots, arguments, self.rows, self.row_cycles)
         return out
 
     def squared_lengths(self) -> Array:

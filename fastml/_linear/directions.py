@@ -11,7 +11,7 @@ import numpy as np
 
 from fastml._algebra.cholesky import LARGEST_MATRIX, Cholesky
 from fastml._algebra.conjugate_gradients import ConjugateGradients, Operator
-from fastml._arrays import Array
+from fastml._arrays import Array, nonzero_places
 from fastml._linear.design import Design
 from fastml._linear.losses import LossWithHessian, MarginLoss, SmoothedLoss
 from fastml._linear.objective import ConvergenceMonitor
@@ -79,7 +79,7 @@ class Directions:
         """The inverse Hessian by Woodbury's identity, exact but for the intercept's penalty."""
         assert isinstance(self._loss, MarginLoss)
         design, curvatures = self._loss.design, self._loss.curvatures()
-        rows = np.flatnonzero(curvatures)
+        rows = nonzero_places(curvatures)
         matrix = self._row_products[np.ix_(rows, rows)] + (size > design.features)
         matrix.flat[:: len(rows) + 1] += 1 / curvatures[rows]
         factor = Cholesky(matrix, design.pool)

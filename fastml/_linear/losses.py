@@ -8,7 +8,7 @@ from types import ModuleType
 
 import numpy as np
 
-from fastml._arrays import Array, dot, scattered
+from fastml._arrays import Array, dot, nonzero_places, scattered
 from fastml._jit.simd import ROW_LANES
 from fastml._linear._loops import margins, simplex
 from fastml._linear._loops.margins import CoordinateState, RowState
@@ -262,13 +262,8 @@ class MarginLoss(Loss):
         }
 
     def _sum(self, loop: Callable[..., None], *args: object) -> Array:
-        state = self._state()
-        return self.design.pool.sum_over_rows(
-            lambda start, stop, sums: loop(self._margin, start, stop, state, *args, sums),
-            len(self.costs) // ROW_LANES,
-            2 * ROW_LANES,
-            (3,),
-        )
+        arguments, groups = (self._margin, self._state(), *args), len(self.costs) // ROW_LANES
+        return self.design.pool.add_up(loop, arguments, groups, 2 * ROW_LANES, 3)
 
     def _curvature_changes(self, last_gain: float) -> Array:
         self._gain = 1 / (self._margin.diagonal + self.smoothing)
@@ -311,7 +306,7 @@ class MarginLoss(Loss):
 
 def _drawn(weights: Array, count: float, draw: int) -> Array:
     """About `count` of them, the heavier the likelier, each standing for those left out."""
-    used, drawn = np.flatnonzero(weights), np.zeros(len(weights))
+    used, drawn = nonzero_places(weights), np.zeros(len(weights))
     chances = np.minimum(1, count * weights[used] / weights[used].sum())
     chosen = scattered(used + draw * len(weights)) < chances
     drawn[used[chosen]] = weights[used[chosen]] / chances[chosen]
@@ -326,12 +321,9 @@ class CrammerSingerLoss(Loss):
         self._rows = simplex.LabelledRows(labels, costs)
 
     def _sum(self, loop: Callable[..., None], *args: object) -> Array:
-        state = self._state()
-
-        def work(start: int, stop: int, sums: Array) -> None:
-            loop(self._rows, start, stop, state, *args, np.empty(2 * self.outputs), sums)
-
-        return self.design.pool.sum_over_rows(work, self.design.rows, 30 * self.outputs, (3,))
+        arguments, design = (self._rows, self._state(), *args), self.design
+        size, cycles = simplex.SUMS + 2 * self.outputs, 30 * self.outputs
+        return design.pool.add_up(loop, arguments, design.rows, cycles, size)[: simplex.SUMS]
 
     def _active_classes(self) -> tuple[Array, Array, Array]:
         """Which classes share each row's simplex point, how many, and the curvature between two."""

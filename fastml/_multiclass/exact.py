@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._arrays import Array
+from fastml._arrays import Array, nonzero_places
 from fastml._dual.context import Budget, Context
 from fastml._dual.decomposition import solvers_at_once
 from fastml._dual.duplicates import Duplicates
@@ -254,7 +254,7 @@ class ExactSolver:
                 solution = solver.solve(settings.tol)
             if share < 1:  # no pass has measured the other rows' violations
                 solution.gap, solution.outcome = np.inf, Outcome.MAX_TIME
-            support = np.flatnonzero(solution.alpha != 0)
+            support = nonzero_places(solution.alpha)
             owners, shares = duplicates.share_out(numbers[support], solution.alpha[support] / C)
             pairs.clear(pair, solutions.coefficients)
             solutions.coefficients[pairs.cells(pair, owners)] = shares * C

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from fastml._algebra import matrices
 from fastml._algebra.large_matrices import add_products
-from fastml._arrays import Array, Matrix, is_uniform, read_only, row_blocks
+from fastml._arrays import Array, Matrix, is_uniform, nonzero_places, read_only, row_blocks
 from fastml._kernels._loops import linear
 from fastml._kernels.functions import Kernel
 from fastml._kernels.named import NamedOperator
@@ -116,15 +116,15 @@ class KernelDesign(DesignOperator):
         targets: Array | None = None,
     ) -> Array:  # fmt: skip
         """Their lower triangle."""
-        operator, used = self._columns.leading_operator, np.flatnonzero(weights[: self.rows])
+        operator, used = self._columns.leading_operator, nonzero_places(weights[: self.rows])
         size = operator.column_count
         matrix, space = np.zeros((size + 1, size + 1)), np.ones((2, _PRODUCT_ROWS, size + 1))
         for part in row_blocks(len(used), 1, _PRODUCT_ROWS):
             values, weighted = space[:, : part.stop - part.start]
             for rows, between in operator.with_rows(self._originals(used[part])):
                 between.fill(np.arange(rows.stop - rows.start), None, values[rows], self.pool)
-            values[:, :size] -= 0 if shift is None else shift[:size]
-            np.multiply(values, weights[used[part], None], out=weighted)
+            weigh = partial(_weigh, values, shift, weights[used[part], None], weighted)
+            self.pool.over_rows(weigh, len(values), 4 * size)
             add_products(matrix, values, weighted, self.pool)
         return matrix
 
@@ -178,7 +178,7 @@ class KernelDesign(DesignOperator):
 
     def _sum(self, add: Callable[[Array, Array, Array], None], weights: Array) -> Array:
         """The `coef` that `add(rows, their values, sums)` makes of the rows that have weight."""
-        used = np.flatnonzero(weights[: self.rows])
+        used = nonzero_places(weights[: self.rows])
 
         def work(start: int, stop: int, sums: Array) -> None:
             space = None  # reused, since Dask's workers return every freed page to the system
@@ -187,3 +187,10 @@ class KernelDesign(DesignOperator):
                 add(rows, read_only(self._values(rows, space[: len(rows)])), sums)
 
         return self.pool.sum_over_rows(work, len(used), self._cycles, (self.coef_size,))
+
+
+def _weigh(values: Array, shift: Array | None, weights: Array, out: Array, rows: slice) -> None:
+    """The last column is the constant, which is not shifted."""
+    if shift is not None:
+        values[rows, :-1] -= shift[: values.shape[1] - 1]
+    np.multiply(values[rows], weights[rows], out=out[rows])

@@ -9,14 +9,14 @@ import threading
 from _thread import LockType
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from fastml._runtime.idle_threads import IdleThreads
 
 
-class _Offer(NamedTuple):
-    job: Callable[[], None]
+@dataclass
+class _Offer:
+    job: Callable[[], None] | None
     claim: LockType  # whoever takes it first decides: a helper runs the job, or it is withdrawn
     caller: int  # its place among the threads
 
@@ -62,6 +62,7 @@ class HelperThreads:
         for offer in offers:
             while not offer.claim.acquire(blocking=False):
                 self.idle.wait(place)
+            offer.job = None  # or a late helper would keep the job's arrays alive
 
     def close(self) -> None:
         self._dismiss()
@@ -81,11 +82,14 @@ def _serve(offers: deque[_Offer | None], idle: IdleThreads, place: int) -> None:
             idle.wait(place)
             continue
         idle.helpers.discard(place)
-        with suppress(IndexError):
-            if (offer := offers.popleft()) is None:
-                return
-            if offer.claim.acquire(blocking=False):
-                offer.job()
-                offer.claim.release()
-                idle.call(offer.caller)
-            del offer  # or an idle thread would keep the job's arrays alive
+        try:
+            offer = offers.popleft()
+        except IndexError:  # another helper was quicker
+            continue
+        if offer is None:
+            return
+        if offer.claim.acquire(blocking=False):
+            assert offer.job
+            offer.job()
+            offer.claim.release()
+            idle.call(offer.caller)

@@ -27,6 +27,8 @@ _MOST_HELPERS = 4095
 _OVERTIME = 2.0  # seconds
 
 _MOST_GROUPS, _SUMS_AT_ONCE = 16, 1 << 17  # partial sums, and the numbers in all of them
+_MOST_UNITS, _SHORT_TASK = 64, 4_000_000  # the same for a shared loop, and each one's cycles
+_APART = 16  # numbers between two threads' sums, or they would fight over a cache line
 _CYCLES_PER_SUM = 30  # of work, to repay clearing and adding one number of a partial sum
 
 
@@ -130,22 +132,43 @@ class ThreadPool:
     ) -> None:  # fmt: skip
         """As `over_rows`, for a `shared` loop. Its parts cost far less to hand out."""
         cycles = rows * cycles_per_row
-        self._cycles_so_far += cycles
-        is_shared = cycles > 2 * _SHORTEST_PART and self._cycles_so_far > _WORTH_STARTING
-        if not (is_shared or scratch_bytes):
-            loop((0, rows, 0, 0, 0, 0), arguments)
+        if cycles < 2 * _SHORTEST_PART and not scratch_bytes:
+            loop((0, 1, 0, rows, rows + 1, 0, 0), arguments)
             return
-        wanted = min(int(cycles / _WORTH_A_THREAD), (rows - 1) // fewest)
-        helpers = self._start_helpers(wanted * is_shared)
-        line = self._helpers.idle.line_for(helpers, scratch_bytes) if self._helpers else 0
+        line = self._line_for(cycles, -(-rows // fewest), scratch_bytes)
         own = aligned_empty((1 if line else 1 + scratch_bytes,), np.uint8)
         threads, cycles_per_row = self._size if line else 1, max(1.0, cycles_per_row)
-        shortest = fewest * math.ceil(_SHORTEST_PART / (fewest * cycles_per_row))
-        step = threads * round_up(math.ceil(_LONGEST_TASK / cycles_per_row), shortest)
+        unit = fewest * math.ceil(_SHORTEST_PART / (fewest * cycles_per_row))
+        step = threads * round_up(math.ceil(_LONGEST_TASK / cycles_per_row), unit)
         for top in range(0, rows, step):
             self.checkpoint()
-            part = top, min(rows, top + step), address_of(own)
-            loop((*part, line, shortest, 2 * threads), arguments)
+            parts, stop = 2 * threads if line else 1, min(rows, top + step)
+            loop((line, parts, top, stop, unit, address_of(own), 0), arguments)
+
+    def add_up(
+        self, loop: Callable[..., None], arguments: tuple[object, ...], rows: int,
+        cycles_per_row: float, size: int,
+    ) -> Array:  # fmt: skip
+        """As `sum_over_rows`, for a `shared` loop that adds to the `size` numbers of its part."""
+        cycles = rows * cycles_per_row
+        groups = max(1, min(_MOST_UNITS, int(cycles / (_SHORTEST_PART + _CYCLES_PER_SUM * size))))
+        unit = max(1, min(math.ceil(rows / groups), int(_SHORT_TASK / cycles_per_row)))
+        sums = np.zeros((groups, size + _APART))
+        line = self._line_for(cycles, groups, 0)
+        parts, address = 2 * self._size if line else 1, address_of(sums)
+        for top in range(0, rows, step := groups * unit):
+            self.checkpoint()
+            stop = min(rows, top + step)
+            loop((line, parts, top, stop, unit, address, sums.strides[0]), arguments)
+        return sums[0, :size] if groups == 1 else np.add.reduce(sums)[:size]
+
+    def _line_for(self, cycles: float, units: int, scratch_bytes: int) -> int:
+        """Where to post a shared loop, or 0. Only a long one starts or wakes helpers."""
+        self._cycles_so_far += cycles
+        if units < 2 or self._cycles_so_far < _WORTH_STARTING:
+            return 0
+        helpers = self._start_helpers(min(int(cycles / _WORTH_A_THREAD), units - 1))
+        return self._helpers.idle.line_for(helpers, scratch_bytes) if self._helpers else 0
 
     def sum_over_rows(
         self, work: Callable[[int, int, Array], None], rows: int, cycles_per_row: float,
@@ -159,21 +182,20 @@ class ThreadPool:
             max(2, _SUMS_AT_ONCE / size),
         )
         groups = 1 << max(0, int(groups).bit_length() - 1)
-        # Groups lie some cache lines apart, or their threads would fight over one.
-        space = aligned_empty((groups, round_up(size, 8) + 16), np.float64)
+        space = aligned_empty((groups, round_up(size, 8) + _APART), np.float64)
         space.fill(0)
         step = max(_FEWEST_ROWS, int(_LONGEST_TASK / cycles_per_row))
 
-        def add_up(group: int) -> None:
+        def add_group(group: int) -> None:
             sums, end = space[group, :size].reshape(shape), rows * (group + 1) // groups
             for start in range(rows * group // groups, end, step):
                 self.checkpoint()
                 work(start, min(start + step, end), sums)
 
         if groups == 1:
-            add_up(0)
+            add_group(0)
         else:
-            self.each(add_up, range(groups))
+            self.each(add_group, range(groups))
         for group in range(1, groups):
             space[0] += space[group]
         return space[0, :size].reshape(shape)

@@ -1,6 +1,7 @@
 import io
 import os
 from decimal import Decimal, localcontext
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from sklearn import datasets
 
 from fastml import dump_svmlight_file, iter_svmlight_file, load_svmlight_file, load_svmlight_files
 from fastml._io import svmlight_blocks
+from fastml._io._loops.svmlight import count_marks
 from fastml._io.files import replacing
 from tests.support import text_like
 
@@ -206,3 +208,35 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
     assert (os.listdir(tmp_path), path.read_bytes()) == (["data"], CLEAN)
     dump_svmlight_file([[1]], [2], path)
     assert (path.read_bytes(), path.stat().st_mode & 0o777) == (b"2 0:1\n", 0o600)
+
+
+class Trickle:
+    """A file that has only `read`, and gives a few bytes at a time."""
+
+    def __init__(self, text, most):
+        self._stream, self._most = io.BytesIO(text), most
+
+    def read(self, size):
+        return self._stream.read(min(size, self._most))
+
+
+@given(
+    st.sampled_from([b"\n", b"\r\n", b"\r"]), st.integers(1, 90), st.integers(1, 400), st.booleans()
+)
+def test_reads_and_blocks_may_end_anywhere(ending, most, block, has_last_break):
+    X, y = text_like(30, 200, 9)
+    text = dumped(X, y).strip().replace(b"\n", ending) + ending * has_last_break
+    options = {"chunk_size": block / 2**20, "n_features": 200, "zero_based": True}
+    with patch.object(svmlight_blocks, "_READ_BYTES", 16):  # so lines outgrow the buffer
+        tables, labels = zip(*iter_svmlight_file(Trickle(text, most), **options), strict=True)
+        with pytest.raises(ValueError, match="line 31:"):
+            list(iter_svmlight_file(Trickle(text.strip() + ending + b"x", most), **options))
+    assert_array_equal(sp.vstack(tables).toarray(), X.toarray())
+    assert_array_equal(np.concatenate(labels), y)
+
+
+def test_marks_are_counted_past_the_range_of_their_narrow_sums():
+    text = np.frombuffer(
+        b":" * 70_000 + b"," * 70_001 + b"\r\n" * 70_002 + b"\n" * 70_000, np.uint8
+    )
+    assert count_marks(text) == (140_002, 70_000, 70_001)

@@ -176,3 +176,18 @@ def _extremes(a, b, c):
 @given(*[st.integers(-99, 99) | st.floats(width=32)] * 2, st.floats(-1e9, 1e9))
 def test_compiled_min_max_and_int_are_pythons(a, b, c):
     assert_array_equal(_extremes(a, b, c), (min(a, b), max(a, b), int(c)))
+
+
+def test_the_compile_command_reaches_every_loop_that_python_calls():
+    code = """
+        import pkgutil, fastml
+        from numba.extending import is_jitted
+        from fastml._cli.compilation import fill_cache
+        fill_cache()
+        names = [module.name for module in pkgutil.walk_packages(fastml.__path__, "fastml.")]
+        modules = [pkgutil.resolve_name(name) for name in names if "._loops." in name]
+        loops = {loop for module in modules for loop in filter(is_jitted, vars(module).values())}
+        loops = [loop for loop in loops if loop.targetoptions.get("nogil")]
+        print(len(loops) > 50, [loop.__qualname__ for loop in loops if not loop.signatures])
+    """
+    assert run_python(code, seconds=900).splitlines()[-1] == "True []"

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from fastml._algebra._loops.rows import ROW_BYTES, Rows, add_row, prefetch_row, row_dot
 from fastml._arrays import Array
 from fastml._jit.decorators import inlined, native
-from fastml._jit.pointers import at, on_stack, prefetch
+from fastml._jit.pointers import at, at_address, on_stack, prefetch
 from fastml._jit.simd import (
     ROW_LANES,
     Vector,
@@ -29,6 +29,7 @@ from fastml._jit.simd import (
     total,
     with_sign,
 )
+from fastml._runtime._loops.sharing import Part, shared
 
 _ONE_LANE = 8  # bytes
 _AHEAD = 3  # rows fetched early; wide ones take long
@@ -109,9 +110,10 @@ def _loss(margin: MarginRows, target: Vector, residual: Vector) -> Vector:
     return excess * excess if margin.diagonal else excess
 
 
-@native
-def value_and_gap(margin: MarginRows, start: int, stop: int, state: RowState, sums: Array) -> None:
-    """Add the loss of the groups `start` to `stop`, and their part of the duality gap."""
+@shared
+def value_and_gap(part: Part, margin: MarginRows, state: RowState) -> None:
+    """Add the loss of the part's groups, and their part of the duality gap."""
+    (start, stop, _), sums = part, at_address(part[2], state.scores)
     scores, duals = state.scores, state.duals
     losses = gaps = filled(scores, 0.0, ROW_BYTES)
     for k in range(start * ROW_LANES, stop * ROW_LANES, ROW_LANES):
@@ -126,11 +128,10 @@ def value_and_gap(margin: MarginRows, start: int, stop: int, state: RowState, su
     sums[1] += total(gaps)
 
 
-@native
-def line_derivatives(
-    margin: MarginRows, start: int, stop: int, state: RowState, length: float, sums: Array
-) -> None:
+@shared
+def line_derivatives(part: Part, margin: MarginRows, state: RowState, length: float) -> None:
     """Add the smoothed loss at scores + length x moves, and its two derivatives by length."""
+    (start, stop, _), sums = part, at_address(part[2], state.scores)
     scores, moves, _, multipliers, smoothing = state
     values = slopes = curvatures = filled(scores, 0.0, ROW_BYTES)
     for k in range(start * ROW_LANES, stop * ROW_LANES, ROW_LANES):
@@ -149,11 +150,10 @@ def line_derivatives(
     sums[2] += total(curvatures)
 
 
-@native
-def advance(
-    margin: MarginRows, start: int, stop: int, state: RowState, length: float, sums: Array
-) -> None:
+@shared
+def advance(part: Part, margin: MarginRows, state: RowState, length: float) -> None:
     """Move the scores and update the duals. `moves` becomes the change in cost x dual."""
+    start, stop, _ = part
     scores, moves, duals, multipliers, smoothing = state
     for k in range(start * ROW_LANES, stop * ROW_LANES, ROW_LANES):
         target, cost = _group(margin, k)
@@ -193,15 +193,15 @@ def score_and_add_changes(
     sums[features] += constant
 
 
-@native
+@shared
 def curvature_changes(
-    margin: MarginRows, start: int, stop: int, state: RowState, gain: float, last_gain: float,
-    marks: Array, sums: Array,
-) -> None:  # fmt: skip
+    part: Part, margin: MarginRows, state: RowState, gain: float, last_gain: float, marks: Array
+) -> None:
     """Write to `moves` each row's change in curvature, which is cost x gain while its dual is free.
 
     `marks` keeps which were. `sums` counts the rows with a curvature, and those with a change.
     """
+    (start, stop, _), sums = part, at_address(part[2], state.scores)
     curved = changed = 0
     own, marked, out = at(state.duals, 0), at(marks, 0), at(state.moves, 0)
     costs = at(margin.costs, 0)

@@ -1,4 +1,4 @@
-"""Passes over the rows `start` to `stop` of a linear model's data.
+"""Passes over the rows `start` to `stop`, or a `Part`, of a linear model's data.
 
 `coef` holds the weights and then the intercept, padded as `_algebra._loops.rows` asks.
 Vectors with a number per row are indexed by the row's own number. Rows of weight zero are skipped.
@@ -18,15 +18,16 @@ from fastml._arrays import Array
 from fastml._jit.decorators import helper, native
 from fastml._jit.pointers import Pointer, at, lanes, on_stack
 from fastml._jit.simd import VECTOR_BYTES, filled, load, multiply_add, store
+from fastml._runtime._loops.sharing import Part, shared
 
 OUTER_ROWS = 64  # staged together, so that the sums are read and written once for them all
 OUTER_STRIP = 6  # as many sums as fit in registers
 _AHEAD = 6  # rows fetched early
 
 
-@native
-def dots(X: Rows, start: int, stop: int, coef: Array, features: int, out: Array) -> None:
-    for row in range(start, stop):
+@shared
+def dots(part: Part, X: Rows, coef: Array, features: int, out: Array) -> None:
+    for row in range(part[0], part[1]):
         out[row] = row_dot(X, row, at(coef, 0)) + coef[features]
 
 

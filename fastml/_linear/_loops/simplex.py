@@ -2,7 +2,7 @@
 
 A row's loss is  max over classes k of  [k is wrong] + score[k] - score[own].  Its dual is
 e[own] - u for a point u of the simplex. Scores and duals have shape (classes, rows), and `work`
-has two numbers per class.
+has two numbers per class. In a shared loop, it follows the part's sums.
 """
 
 from typing import NamedTuple
@@ -10,8 +10,11 @@ from typing import NamedTuple
 from fastml._algebra._loops.rows import Rows, add_row, row_dot
 from fastml._arrays import Array
 from fastml._jit.decorators import helper, native
-from fastml._jit.pointers import Pointer, at
+from fastml._jit.pointers import Pointer, at, at_address
 from fastml._linear._loops.margins import LEAST_SMOOTHING, CoordinateState, RowState
+from fastml._runtime._loops.sharing import Part, shared
+
+SUMS = 3
 
 
 class LabelledRows(NamedTuple):
@@ -57,10 +60,10 @@ def _loss_and_dual_value(
     return loss, dual_value
 
 
-@native
-def value_and_gap(
-    rows: LabelledRows, start: int, stop: int, state: RowState, work: Array, sums: Array
-) -> None:
+@shared
+def value_and_gap(part: Part, rows: LabelledRows, state: RowState) -> None:
+    (start, stop, _), sums = part, at_address(part[2], state.scores)
+    work = at(sums, SUMS)
     scores, duals = state.scores, state.duals
     classes, pitch = duals.shape
     for row in range(start, stop):
@@ -73,16 +76,10 @@ def value_and_gap(
         sums[1] += rows.costs[row] * (loss - dual_value)
 
 
-@native
-def line_derivatives(
-    rows: LabelledRows,
-    start: int,
-    stop: int,
-    state: RowState,
-    length: float,
-    work: Array,
-    sums: Array,
-) -> None:
+@shared
+def line_derivatives(part: Part, rows: LabelledRows, state: RowState, length: float) -> None:
+    (start, stop, _), sums = part, at_address(part[2], state.scores)
+    work = at(sums, SUMS)
     scores, moves, _, multipliers, smoothing = state
     classes = len(multipliers)
     moved, duals = at(work, 0), at(work, classes)
@@ -103,16 +100,10 @@ def line_derivatives(
         sums[2] += cost * (shared_squares - shared * shared / sharing) / smoothing
 
 
-@native
-def advance(
-    rows: LabelledRows,
-    start: int,
-    stop: int,
-    state: RowState,
-    length: float,
-    work: Array,
-    sums: Array,
-) -> None:
+@shared
+def advance(part: Part, rows: LabelledRows, state: RowState, length: float) -> None:
+    (start, stop, _), sums = part, at_address(part[2], state.scores)
+    work = at(sums, SUMS)
     scores, moves, duals, multipliers, smoothing = state
     classes = len(multipliers)
     moved, new = at(work, 0), at(work, classes)

@@ -22,33 +22,43 @@ from fastml._jit.concurrency import (
     task_maker,
 )
 from fastml._jit.decorators import Compiled, helper, inlined, native
-from fastml._jit.pointers import Pointer, at, at_address
+from fastml._jit.pointers import Pointer, at, at_address, on_stack
 
-LINE = 24  # integers; what others watch, what they write and what is its owner's lie apart
-_UNCLAIMED, _STOP, _SHORTEST, _PARTS, _TASK, _ARGUMENTS = range(6)
-_UNFINISHED, _FAILURE = 8, 9
+LINE = 24  # integers; the last eight, a cache line, are its owner's alone
+_LINE_BYTES = 8 * LINE
+_UNCLAIMED, _PARTS, _START, _STOP, _UNIT, _SUMS, _SUMS_BYTES, _TASK, _ARGUMENTS = range(9)
+_UNFINISHED, _FAILURE = 9, 10
 IS_CALLED, SCRATCH, WAITS = range(16, 19)  # the last is for the benchmarks
 _WAITS_PER_YIELD = 64
 
-Part = tuple[int, int, int]  # its first row, its end, and the address of its thread's scratch
-# The rows, with scratch for working alone; the address of the poster's line, or 0 to do that; the
-# length that each part is a multiple of; and into how many parts the rows left would be cut.
-Job = tuple[int, int, int, int, int, int]
+# Its first row, its end, and an address: of its thread's scratch, or of its own sums.
+Part = tuple[int, int, int]
+# A plain tuple, which Numba recognises soonest:
+# - the address of the poster's line, or 0 to work alone;
+# - into how many parts the units that are left would be cut;
+# - the start and the end of the rows, and how many make a *unit*;
+# - the address of the first unit's sums and the bytes to the next, or else of scratch and 0.
+Job = tuple[int, int, int, int, int, int, int]
 
 
 @inlined
 def _run_a_part(line: Pointer, scratch: Pointer) -> bool:
-    """Whether any rows were unclaimed. Until a claim succeeds, the line may get another job."""
+    """Whether any units were unclaimed. Until a claim succeeds, the line may get another job."""
     left = atomic_load(line, _UNCLAIMED)
     if left == 0:
         return False
-    shortest = atomic_load(line, _SHORTEST)
-    count = min(left, shortest * max(1, left // (shortest * atomic_load(line, _PARTS))))
+    count = max(1, left // atomic_load(line, _PARTS))
     if replace_if(line, _UNCLAIMED, left, left - count):
-        start = line[_STOP] - left
-        failure = run_task(line[_TASK], line[_ARGUMENTS], (start, start + count, scratch[0]))
-        if failure:
-            line[_FAILURE] = failure
+        unit, stop, apart = line[_UNIT], line[_STOP], line[_SUMS_BYTES]
+        end = (stop - line[_START] + unit - 1) // unit - left + count
+        step = 1 if apart else count
+        for first in range(end - count, end, step):
+            start = line[_START] + first * unit
+            address = line[_SUMS] + first * apart if apart else scratch[0]
+            part = start, min(stop, start + step * unit), address
+            failure = run_task(line[_TASK], line[_ARGUMENTS], part)
+            if failure:
+                line[_FAILURE] = failure
         atomic_add(line, _UNFINISHED, -count)
     return True
 
@@ -64,14 +74,15 @@ def _wait(own: Pointer) -> None:
 @helper
 def _run(job: Job, task: int, arguments: int) -> int:
     """Returns what `run_task` does."""
-    start, stop, scratch, address, shortest, parts = job
+    address, parts, start, stop, unit, sums, apart = job
+    line, units = at_address(address, address), (stop - start + unit - 1) // unit
     if address == 0:
-        return run_task(task, arguments, (start, stop, scratch))
-    line = at_address(address, address)
-    line[_STOP], line[_SHORTEST], line[_PARTS] = stop, shortest, parts
-    line[_TASK], line[_ARGUMENTS] = task, arguments
-    line[_UNFINISHED], line[_FAILURE] = stop - start, 0
-    atomic_add(line, _UNCLAIMED, stop - start)
+        line = on_stack(line, _LINE_BYTES)
+        line[SCRATCH] = sums
+    line[_PARTS], line[_START], line[_STOP], line[_UNIT] = parts, start, stop, unit
+    line[_SUMS], line[_SUMS_BYTES], line[_TASK], line[_ARGUMENTS] = sums, apart, task, arguments
+    line[_UNFINISHED], line[_FAILURE] = units, 0
+    atomic_add(line, _UNCLAIMED, units)
     while atomic_load(line, _UNFINISHED):
         if not _run_a_part(line, at(line, SCRATCH)):
             _wait(line)
