@@ -6,6 +6,7 @@ a thread cannot start.
 
 import sys
 import threading
+import weakref
 from _thread import LockType
 from collections import deque
 from collections.abc import Callable
@@ -25,14 +26,12 @@ class HelperThreads:
     """At most `most` of them. The thread that makes this has place 0."""
 
     def __init__(self, most: int) -> None:
-        self._offers: deque[_Offer | None] = deque()
+        self._offers: deque[_Offer] = deque()
         self._threads: list[threading.Thread] = []
         self._starting = threading.Lock()
         self._may_start = not sys.is_finalizing()  # by then, `Thread.start` waits for ever
         self.idle = IdleThreads(1 + most)
-
-    def __del__(self) -> None:
-        self._dismiss()
+        weakref.finalize(self, self.idle.dismiss).atexit = False
 
     def start(self, wanted: int) -> int:
         """Have `wanted` threads running, or as many as the system allows. Returns how many."""
@@ -65,18 +64,14 @@ class HelperThreads:
             offer.job = None  # or a late helper would keep the job's arrays alive
 
     def close(self) -> None:
-        self._dismiss()
+        self.idle.dismiss()
         for thread in self._threads:
             thread.join()
 
-    def _dismiss(self) -> None:
-        self._offers.extend([None] * len(self._threads))
-        self.idle.call_helpers(len(self._threads))
 
-
-def _serve(offers: deque[_Offer | None], idle: IdleThreads, place: int) -> None:
+def _serve(offers: deque[_Offer], idle: IdleThreads, place: int) -> None:
     idle.take_place(place)
-    while True:
+    while not idle.is_dismissed:
         idle.helpers.add(place)  # before looking, so that no offer goes unseen
         if not offers:
             idle.wait(place)
@@ -86,8 +81,6 @@ def _serve(offers: deque[_Offer | None], idle: IdleThreads, place: int) -> None:
             offer = offers.popleft()
         except IndexError:  # another helper was quicker
             continue
-        if offer is None:
-            return
         if offer.claim.acquire(blocking=False):
             assert offer.job
             offer.job()

@@ -16,25 +16,29 @@ _PARTS_PER_CHECK = 64  # after which the first thread returns to Python, to see 
 class IdleThreads:
     """Each thread has a *place*, which is its line in the table of `sharing`."""
 
-    def __init__(self, places: int) -> None:
-        self.table = aligned_empty((places, sharing.LINE), np.int64)
+    def __init__(self, most: int) -> None:
+        self.table = aligned_empty((most, sharing.LINE), np.int64)
         self.table.fill(0)
         self.helpers: set[int] = set()  # that are free for a job in Python
         self._address, self._asleep = address_of(self.table), set[int]()
         self._calls: list[SimpleQueue[None]] = []
         self._place_of: dict[int, int] = {}
         self._lock, self._scratch_bytes, self._scratch = threading.Lock(), 0, list[Array]()
-        self._shares_loops = False
+        self._shares_loops = self.is_dismissed = False
         self.take_place(self.add_place())
 
     def add_place(self) -> int:
         with self._lock:
-            self._give_scratch(place := len(self._calls), self._scratch_bytes)
+            self._give_scratch(place := self.places, self._scratch_bytes)
             self._calls.append(SimpleQueue())
         return place
 
     def take_place(self, place: int) -> None:
         self._place_of[threading.get_ident()] = place
+
+    @property
+    def places(self) -> int:
+        return len(self._calls)
 
     @property
     def place(self) -> int:
@@ -46,7 +50,7 @@ class IdleThreads:
         calls, self.table[place, sharing.IS_CALLED] = self._calls[place], 0
         if self._shares_loops and calls.empty():
             most_parts = -1 if place else _PARTS_PER_CHECK
-            if not sharing.serve(self.table[: len(self._calls)], place, PATIENCE, most_parts):
+            if not sharing.serve(self.table[: self.places], place, PATIENCE, most_parts):
                 return
         self._asleep.add(place)
         calls.get()
@@ -60,6 +64,12 @@ class IdleThreads:
         with suppress(KeyError):
             for _ in range(count):
                 self.call(self.helpers.pop())
+
+    def dismiss(self) -> None:
+        """Every place is called, because Ctrl-C may have left a helper out of the other records."""
+        self.is_dismissed = True
+        for place in range(self.places):
+            self.call(place)
 
     def line_for(self, helpers: int, scratch_bytes: int) -> int:
         """The address at which this thread can post a loop, or 0. Wakes up to `helpers` for it."""
@@ -77,7 +87,7 @@ class IdleThreads:
         with self._lock:
             if size > self._scratch_bytes:
                 size = max(size, 2 * self._scratch_bytes)
-                for place in range(len(self._calls)):
+                for place in range(self.places):
                     self._give_scratch(place, size)
                 self._scratch_bytes = size
 

@@ -1,8 +1,13 @@
 """How many threads there are, and doing without them."""
 
 import gc
+import itertools
+import linecache
+import sys
 import threading
+import time
 import warnings
+from contextlib import suppress
 
 import joblib
 import numpy as np
@@ -176,3 +181,39 @@ def test_results_come_in_the_order_of_their_tasks():
 
     with ThreadPool(2) as pool:
         assert pool.map(square, range(6)) == [0, 1, 4, 9, 16, 25]
+
+
+def interrupt_a_pool(step):
+    """At this line of those that the calling thread runs in the pool's own code."""
+    lines, pool = itertools.count(), ThreadPool(4)
+
+    def interrupt(frame, event, _):
+        if "_runtime" not in frame.f_code.co_filename:
+            return None
+        # Between a block and the end of its `with`, a real signal is not handled.
+        line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+        if event == "line" and "with " not in line and next(lines) == step:
+            raise KeyboardInterrupt
+        return interrupt
+
+    def work():
+        with suppress(KeyboardInterrupt), pool:
+            sys.settrace(interrupt)
+            for tasks in itertools.cycle([2, 3, 4]):
+                pool.each(abs, range(tasks))
+                time.sleep(0.001)  # so that the helpers sleep again
+
+    (caller := threading.Thread(target=work, daemon=True)).start()
+    caller.join(20)
+
+
+def test_ctrl_c_anywhere_in_the_bookkeeping_leaves_no_helper_waiting(monkeypatch, request):
+    started, _ = allow_threads(monkeypatch, 8)
+    request.addfinalizer(gc.enable)
+    gc.disable()  # or an older pool's finaliser could swallow the interrupt
+    for step in range(300):
+        interrupt_a_pool(step)
+        for thread in started:
+            thread.join(10)
+            assert not thread.is_alive(), step
+    assert len(started) > 600
