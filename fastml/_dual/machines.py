@@ -14,11 +14,14 @@ from fastml._arrays import Array, scattered
 from fastml._dual.band import solver_for
 from fastml._dual.context import Context
 from fastml._dual.hard_margin import HardMargin
+from fastml._dual.one_block import solve_in_one_block
 from fastml._dual.problem import Problem, Solution
 from fastml._dual.solver import DualSolver
 from fastml._dual.starts import with_total, with_zero_sum
 from fastml._kernels.error_bound import ErrorBound
+from fastml._kernels.operator import KernelOperator
 from fastml._runtime.outcome import Outcome
+from fastml._runtime.threads import ThreadPool
 
 _THINNEST_MARGIN = 1e-14  # of the first gap
 _HARMLESS = 1e-8  # of the margin; the bound on rounding is too wide to warn of less
@@ -49,7 +52,7 @@ class Rows(NamedTuple):
 
 class Machine(ABC):
     starts_from_zero = True  # which also means that a change of C changes only the bounds
-    sums_to_zero = True
+    sums_to_zero = suits_one_block = True
 
     @abstractmethod
     def problem(self, rows: Rows) -> Problem: ...
@@ -58,6 +61,12 @@ class Machine(ABC):
         """The solver comes back too, so that a related problem can start from its state."""
         solver = self._solver(rows, context)
         return solver, solver.solve(context.settings.tol)
+
+    def solve_in_one_block(
+        self, rows: Rows, operator: KernelOperator, tol: float, max_steps: int, pool: ThreadPool
+    ) -> Solution:
+        """The fast path for a small problem, which may leave a gap over `tol`."""
+        return solve_in_one_block(self.problem(rows), operator, tol, max_steps, pool)[0]
 
     def _solver(self, rows: Rows, context: Context) -> DualSolver:
         problem = self.problem(rows)
@@ -100,7 +109,7 @@ class NuClassification(Machine):
     """
 
     nu: float
-    starts_from_zero = False
+    starts_from_zero = suits_one_block = False
 
     def problem(self, rows: Rows) -> Problem:
         problem, guess = Classification().problem(rows._replace(guess=None)), rows.guess
@@ -157,7 +166,7 @@ class NuRegression(Machine):
     """
 
     nu: float
-    starts_from_zero = False
+    starts_from_zero = suits_one_block = False
 
     def problem(self, rows: Rows) -> Problem:
         """With the mass at its limit. The start falls short of it if too few rows have room."""
@@ -221,8 +230,26 @@ class Novelty(Machine):
         return Problem(rows.numbers, zeros, zeros, rows.bounds, start=start)
 
     def solve(self, rows: Rows, context: Context) -> tuple[DualSolver, Solution]:
-        unit = min(1.0, self.nu * rows.bounds.sum())  # values are proportional to the mass
         solver = self._solver(rows, context)
-        solution = solver.solve(context.settings.tol * unit)
-        intercept = max(solution.intercept, solver.highest_gain())
-        return solver, replace(solution, intercept=intercept, gap=solution.gap / unit)
+        solution = solver.solve(context.settings.tol * self._unit(rows))
+        return solver, self._finished(solution, solver.highest_gains(), rows, context.operator)
+
+    def solve_in_one_block(
+        self, rows: Rows, operator: KernelOperator, tol: float, max_steps: int, pool: ThreadPool
+    ) -> Solution:
+        problem, aim = self.problem(rows), tol * self._unit(rows)
+        solution, gains = solve_in_one_block(problem, operator, aim, max_steps, pool)
+        return self._finished(solution, gains, rows, operator)
+
+    def _unit(self, rows: Rows) -> float:
+        """Of `tol`, since the values are proportional to the mass."""
+        return min(1.0, self.nu * float(rows.bounds.sum()))
+
+    def _finished(
+        self, solution: Solution, gains: Array, rows: Rows, operator: KernelOperator
+    ) -> Solution:
+        """No variable gains more than the intercept, however a prediction for it is rounded."""
+        mass, value_errors = solution.alpha.sum(), operator.value_errors(rows.numbers)
+        rounding = ErrorBound(4 * value_errors, absolute_weights=mass).worst_case()
+        intercept = max(solution.intercept, float((gains + rounding).max()))
+        return replace(solution, intercept=intercept, gap=solution.gap / self._unit(rows))

@@ -6,6 +6,7 @@ Unlike the path for many small problems, it adds next to nothing to a first fit'
 import numpy as np
 
 from fastml._algebra import matrices
+from fastml._arrays import Array, nonzero_places
 from fastml._dual._loops import selection, smo
 from fastml._dual._loops.variables import Variables
 from fastml._dual.problem import Problem, Solution
@@ -20,24 +21,32 @@ _AIM = 0.999  # of tol, which leaves room for the error bound
 
 def solve_in_one_block(
     problem: Problem, exact: KernelOperator, tol: float, max_steps: int, pool: ThreadPool
-) -> Solution:
-    """From zero. Unless the gap is within `tol`, the problem needs the general solver."""
+) -> tuple[Solution, Array]:
+    """Without a fixed mass. Unless the gap is within `tol`, the problem needs the general solver.
+
+    Also returns the most that each variable could gain from rising.
+    """
     rows, size, rough = problem.rows, len(problem.rows), float32_operator(exact, problem)
     block, aim = (rough or exact).block(rows, rows, pool), (FLOAT32_AIM if rough else _AIM) * tol
-    alpha, gradient = np.zeros(size), problem.linear.copy()
+    alpha, gradient, centre = np.zeros(size), problem.linear.copy(), 0.0
+    if problem.start is not None:
+        alpha[:], support = problem.start, nonzero_places(problem.start)
+        matrices.add_rows(block, support, -alpha[support], gradient, pool)
+        centre = float(gradient.mean())
     variables = Variables(alpha, gradient, problem.low, problem.high, problem.epsilon)
     space = smo_space(block.shape[1], block.dtype)
-    steps, count, _ = smo.optimise(
-        block, variables, False, np.arange(size), 0.0, aim, max_steps, space, None
+    steps, _, _ = smo.optimise(
+        block, variables, False, np.arange(size), centre, aim, max_steps, space, None
     )
-    moved, moves, error = space.moved[:count], space.moves[0, :count], 0.0
+    gradient[:], support, error = problem.linear, nonzero_places(alpha), 0.0
     if rough:
-        exact.add_product(rows, rows[moved], -moves, gradient, pool)
+        exact.add_product(rows, rows[support], -alpha[support], gradient, pool)
     else:
-        matrices.add_rows(block, moved, -moves, gradient, pool)
-        largest = 1.0 if exact.bounded_points() else abs(block[moved]).max(initial=0)
-        error = smo.ROUNDING_64 * largest * abs(moves).sum()
-    top, bottom, _, _ = selection.measure_violations(variables, np.empty(size), np.empty(size))
-    gap = top - bottom + error
+        matrices.add_rows(block, support, weights := -alpha[support], gradient, pool)
+        largest = 1.0 if exact.bounded_points() else abs(block[support]).max(initial=0)
+        error = smo.ROUNDING_64 * largest * abs(weights).sum()
+    gains, losses = np.empty(size), np.empty(size)
+    top, bottom, _, _ = selection.measure_violations(variables, gains, losses)
+    gap, intercept = top - bottom + error, selection.intercept(variables)
     outcome = Outcome.CONVERGED if gap <= tol else Outcome.MAX_TIME
-    return Solution(alpha, selection.intercept(variables), problem.epsilon, steps, gap, outcome)
+    return Solution(alpha, intercept, problem.epsilon, steps, gap, outcome), gains + error

@@ -157,12 +157,9 @@ class DualSolver:
             self._context.spare_caches.append(space)
         del self._method
 
-    def highest_gain(self) -> float:
-        """No variable gains more from rising, however a prediction for its row is rounded."""
-        value_errors = self._context.operator.value_errors(self.problem.rows)
-        prediction = ErrorBound(4 * value_errors, absolute_weights=np.abs(self._alpha).sum())
-        gains = self._method.unshrunk.gains + self._method.kkt_check.error_bounds(self._alpha)
-        return float((gains + prediction.worst_case()).max())
+    def highest_gains(self) -> Array:
+        """The most that each variable could gain from rising."""
+        return self._method.unshrunk.gains + self._method.kkt_check.error_bounds(self._alpha)
 
     @property
     def _in_float32(self) -> bool:

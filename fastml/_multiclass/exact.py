@@ -12,7 +12,6 @@ from fastml._dual.decomposition import solvers_at_once
 from fastml._dual.duplicates import Duplicates
 from fastml._dual.forecast import TooManyRowsError
 from fastml._dual.machines import Classification, Machine, NuClassification, Rows
-from fastml._dual.one_block import solve_in_one_block
 from fastml._dual.problem import Settings
 from fastml._dual.progress import LongFitWarner, Progress
 from fastml._kernels.class_rows import ClassRows
@@ -110,7 +109,7 @@ class ExactSolver:
                 left = self._solve_small_nu_problems(small, self._machine.nu, pool)
         elif from_zero and count * per_pair >= MANY:
             left = self._solve_small_problems(small, pool)
-        elif from_zero and is_plain and are_short:
+        elif self._machine.suits_one_block and is_plain and are_short:
             left = self._solve_in_blocks(pool)
         for fold, own in enumerate(left):
             self._solve_one_by_one(fold, own.nonzero()[0], pool, calibration, ~small)
@@ -149,9 +148,10 @@ class ExactSolver:
             (_, count, slot), (_, _, other_slot) = pairs.spans[pair].tolist()
             targets = self._targets[rows := pairs.rows_of(pair)]
             targets[count:] *= -1.0
-            problem = self._machine.problem(Rows(rows, targets, bounds[rows]))
             steps = len(rows) * steps_per_row(len(rows), self._settings)
-            solution = solve_in_one_block(problem, self._operator, self._settings.tol, steps, pool)
+            solution = self._machine.solve_in_one_block(
+                Rows(rows, targets, bounds[rows]), self._operator, self._settings.tol, steps, pool
+            )
             if solution.gap < np.inf:
                 solutions.coefficients[slot][rows[:count]] = solution.alpha[:count]
                 solutions.coefficients[other_slot][rows[count:]] = solution.alpha[count:]

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning
 
-from fastml import SVC, NuSVC, gram
+from fastml import SVC, NuSVC, OneClassSVM, gram
 from fastml._dual.machines import Machine
 from fastml._multiclass import class_blocks
 from fastml._multiclass.exact import ExactSolver
@@ -195,3 +195,17 @@ def test_long_pairs_with_many_free_variables_are_handed_over_early(general, monk
     monkeypatch.setattr(SmallProblems, "_workspace", lambda *a: made.append(a[1]) or make(*a))
     assert kkt_gap(SVC(C=100).fit(X, y), X, y) <= 1e-3
     assert (len(general), set(made)) == (6, {np.float32})
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "poly", "linear"])
+@pytest.mark.parametrize(("rows", "nu"), [(40, 0.01), (150, 0.503), (650, 0.103), (650, 0.903)])
+def test_a_small_one_class_fit_needs_only_one_block(monkeypatch, kernel, rows, nu):
+    """The mass is no whole number, so a variable is free and fixes the intercept."""
+    rng = np.random.default_rng(rows)
+    X, weights = rng.normal(1, 1, size=(rows, 4)), rng.integers(1, 4, rows)
+    monkeypatch.delattr("fastml._dual.machines.solver_for")
+    model = OneClassSVM(kernel=kernel, nu=nu, gamma=0.2).fit(X, sample_weight=weights)
+    peer = svm.OneClassSVM(kernel=kernel, nu=nu, gamma=0.2, tol=1e-6).fit(X, sample_weight=weights)
+    assert model.converged_
+    assert_allclose(model.decision_function(X), peer.decision_function(X), atol=0.02)
+    assert weights[model.predict(X) < 0].sum() <= nu * weights.sum()
