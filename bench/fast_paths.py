@@ -1,8 +1,9 @@
 """What each fast path gains over the general solver alone, on synthetic data."""
 
+import time
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from unittest.mock import patch
 
@@ -17,6 +18,7 @@ from fastml._kernels.functions import Kernel
 from fastml._kernels.named import NamedOperator
 from fastml._runtime.threads import ThreadPool
 
+_SECONDS_PER_PATH = 3.0
 _SMALL, _GENERAL = "fastml._multiclass.small_limits", "fastml._dual.decomposition"
 _ANY_SMALL = [f"{_SMALL}.WHOLE_ROWS", f"{_SMALL}._MOST_ROWS_OF_MANY"]
 _LOSS = "fastml._linear.losses.MarginLoss"
@@ -40,12 +42,28 @@ PATHS = [
 ]
 
 
+def _in_turns(
+    work: Callable[[], object], *patches: AbstractContextManager[object]
+) -> dict[str, float]:
+    """Calls with and without the patches alternate, because the machine's speed drifts."""
+
+    def timed(some: tuple[AbstractContextManager[object], ...]) -> float:
+        with ExitStack() as stack:
+            for own in some:
+                stack.enter_context(own)
+            started = time.perf_counter()
+            work()
+            return time.perf_counter() - started
+
+    times: list[tuple[float, float]] = []
+    while len(times) < 4 or np.sum(times[1:]) < _SECONDS_PER_PATH:
+        times.append((timed(()), timed(patches)))
+    fast, general = np.median(times[1:], axis=0).tolist()  # the first pair may compile
+    return {"seconds": fast, "general": general}
+
+
 def _with_and_without(work: Callable[[], object], limits: list[str]) -> dict[str, float]:
-    fast = seconds(work, warm=True)
-    with ExitStack() as patches:
-        for limit in limits:
-            patches.enter_context(patch(limit, 0))
-        return {"seconds": fast, "general": seconds(work, warm=True)}
+    return _in_turns(work, *(patch(limit, 0) for limit in limits))
 
 
 def few_sparse_rows() -> dict[str, object]:
@@ -97,9 +115,7 @@ def texts() -> dict[str, object]:
 
 def whole_matrix() -> dict[str, object]:
     fit = partial(SVC(C=10, gamma=1.0).fit, *text_like(8000, 100_000, 150))
-    times = {"seconds": seconds(fit, warm=True)}
-    with patch("fastml._dual.cache._TELLING_SHARE", 2):
-        times["general"] = seconds(fit, warm=True)
+    times = _in_turns(fit, patch("fastml._dual.cache._TELLING_SHARE", 2))
     return {"path": "Whole matrix", "job": "`SVC`, 8,000 rows of 150 entries, 2 classes", **times}
 
 
@@ -136,9 +152,7 @@ def _in_python_tasks(
 
 def shared_loops() -> dict[str, object]:
     fit = partial(SVC().fit, *make_classification(20_000, 10, flip_y=0.1, random_state=0))
-    times = {"seconds": seconds(fit, warm=True)}
-    with patch.object(ThreadPool, "run", _in_python_tasks):
-        times["general"] = seconds(fit, warm=True)
+    times = _in_turns(fit, patch.object(ThreadPool, "run", _in_python_tasks))
     return {"path": "Shared loops", "job": "`SVC`, 20,000 rows, 10 features, 2 classes", **times}
 
 

@@ -132,7 +132,8 @@ class ThreadPool:
     ) -> None:  # fmt: skip
         """As `over_rows`, for a `shared` loop. Its parts cost far less to hand out."""
         cycles = rows * cycles_per_row
-        if cycles < 2 * _SHORTEST_PART and not scratch_bytes:
+        in_one_part = _LONGEST_TASK if self._n_jobs == 1 else 2 * _SHORTEST_PART
+        if cycles < in_one_part and not scratch_bytes:
             loop((0, 1, 0, rows, rows + 1, 0, 0), arguments)
             return
         line = self._line_for(cycles, -(-rows // fewest), scratch_bytes)
