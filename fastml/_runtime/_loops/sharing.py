@@ -1,9 +1,8 @@
 """Threads that share the rows of a compiled loop, without Python's lock and without sleeping.
 
 Each thread of a pool has a line in the pool's *table*. It posts a loop there, and works on it. Idle
-threads watch all lines, and claim ever shorter parts of the rows that are left, as in the guided
-self-scheduling of Polychronopoulos and Kuck (1987). The poster waits only for parts that have been
-claimed, so a helper that is asleep or busy delays nothing.
+threads watch all lines, and claim ever shorter parts of the rows that are left. The poster waits
+only for parts that have been claimed, so a helper that is asleep or busy delays nothing.
 """
 
 from types import FunctionType
