@@ -129,7 +129,8 @@ class CachedKernelRows(KernelRows):
 
     def add_product(self, moved: Array, weights: Array, variables: Variables) -> None:
         if self._is_complete:
-            self._add_rows(self._slot_of[moved], weights, sums := np.zeros(len(self.rows)))
+            sums = np.zeros(len(self.rows))
+            matrices.add_rows(self._values, self._slot_of[moved], weights, sums, self.pool)
             variables.gradient[:] += sums[self._slot_of]
             return
         self._clock += 1
@@ -140,7 +141,9 @@ class CachedKernelRows(KernelRows):
             self._fetch(moved, variables)
             slots = self._slot_of[moved]
             stored = slots >= 0
-            self._add_rows(slots[stored], weights[stored], variables.gradient)
+            matrices.add_rows(
+                self._values, slots[stored], weights[stored], variables.gradient, self.pool
+            )
             moved, weights = moved[~stored], weights[~stored]
             self._slot_of[self._owners[self._capacity :][: self._passing]], self._passing = -1, 0
 
@@ -178,9 +181,6 @@ class CachedKernelRows(KernelRows):
         if len(missing := missing[: len(slots)]):
             self._write(self.rows[missing], self._values, slots, 0, self.pool)
             self._slot_of[missing], self._owners[slots] = slots, missing
-
-    def _add_rows(self, slots: Array, weights: Array, sums: Array) -> None:
-        matrices.add_rows(self._values, slots, weights, sums, self.pool)
 
     @cached_property
     def _write(self) -> RowWriter:

@@ -78,7 +78,7 @@ class Boxing:
 
     @cached_property
     def all_rows(self) -> "BoxedRows":
-        return BoxedRows(self, np.arange(self._points.shape[0]), ThreadPool(1))
+        return BoxedRows(self, np.arange(self._points.shape[0]), CALLING_THREAD)
 
     @cached_property
     def _sample(self) -> Array:

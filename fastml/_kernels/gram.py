@@ -11,7 +11,7 @@ from fastml._runtime.threads import ThreadPool
 
 _PAGE = 512  # values
 _MIRROR_CYCLES = 0.9  # for each byte; a value that is cheaper is computed twice, not copied
-_BAND = 2048  # rows that are mirrored while they are still in the processor's cache
+_BAND = 2048  # rows that are swept and then mirrored; fewer would cut the sparse tiles short
 
 
 def measured_points(kernel: Kernel, X: Matrix) -> Points:

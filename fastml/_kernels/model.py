@@ -123,7 +123,7 @@ class KernelModel:
             space = np.empty((min(height, share.stop - share.start), count), operator.dtype)
             for top in range(share.start, share.stop, height):
                 part = slice(top, min(top + height, share.stop))
-                operator.fill(rows[part], None, values := space[: part.stop - top], ThreadPool(1))
+                operator.fill(rows[part], None, values := space[: part.stop - top], CALLING_THREAD)
                 self._add_decisions(values, out[part])
 
         if operator.thread_safe:

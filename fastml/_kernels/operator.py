@@ -19,7 +19,7 @@ from fastml._arrays import (
 from fastml._jit.simd import VECTOR_BYTES
 from fastml._kernels.interpolation import Interpolation
 from fastml._kernels.points import DensePoints
-from fastml._runtime.threads import ThreadPool
+from fastml._runtime.threads import CALLING_THREAD, ThreadPool
 
 # write(rows, out, places, first, pool) puts K[rows, columns] into out[places], from column `first`.
 RowWriter = Callable[[Array, Array, Array, int, ThreadPool], None]
@@ -110,7 +110,7 @@ class KernelOperator(ABC):
         """K(X, every column), on the calling thread."""
         out = np.empty((count_rows(X), self.column_count), self.dtype) if out is None else out
         for part, operator in self.with_rows(X):
-            operator.fill(np.arange(part.stop - part.start), None, out[part], ThreadPool(1))
+            operator.fill(np.arange(part.stop - part.start), None, out[part], CALLING_THREAD)
         return out
 
     def add_product_for(self, X: MatrixLike, weights: Array, sums: Array, pool: ThreadPool) -> None:

@@ -14,7 +14,7 @@ from fastml._kernels.operator import KernelOperator
 from fastml._kernels.supplied import PROBED_ROWS, CallableOperator, PrecomputedOperator
 from fastml._kernels.tables import fastest_form
 from fastml._runtime.memory import require_memory
-from fastml._runtime.threads import ThreadPool
+from fastml._runtime.threads import CALLING_THREAD, ThreadPool
 
 _ASYMMETRY = 1e-4  # of the largest value; float32 rounding stays below it
 _BYTES_PER_ROW = 250  # of the solver's vectors
@@ -59,7 +59,7 @@ class TrainingSet:
             return
         rows = np.arange(len(self.numbers))
         sample = thinned(rows, PROBED_ROWS) if callable(kind) else thinned(rows)
-        values = self.operator.block(sample, sample, ThreadPool(1))[:, : len(sample)]
+        values = self.operator.block(sample, sample, CALLING_THREAD)[:, : len(sample)]
         if np.abs(values - values.T).max() > _ASYMMETRY * np.abs(values).max():
             warnings.warn(
                 "The kernel matrix is not symmetric, so the fitted model is not a true SVM.",

@@ -174,7 +174,11 @@ class Design(DesignOperator):
 
     def _lengths(self, loop: Callable[..., None], *args: Array) -> Array:
         out = np.empty(self.rows)
-        self._each(lambda start, stop: loop(self.native, start, stop, *args, out))
+        self.pool.over_rows(
+            lambda part: loop(self.native, part.start, part.stop, *args, out),
+            self.rows,
+            self.row_cycles,
+        )
         require_squarable(out)
         return out
 
@@ -260,6 +264,3 @@ class Design(DesignOperator):
             products[first, second] = block if isinstance(block, np.ndarray) else block.toarray()
             products[second, first] = products[first, second].T
         return products
-
-    def _each(self, work: Callable[[int, int], None]) -> None:
-        self.pool.over_rows(lambda part: work(part.start, part.stop), self.rows, self.row_cycles)

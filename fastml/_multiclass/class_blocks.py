@@ -12,7 +12,7 @@ from fastml._arrays import Array
 from fastml._kernels.operator import KernelOperator
 from fastml._multiclass._loops.small_problems import Blocks
 from fastml._multiclass.pairs import ClassPairs
-from fastml._runtime.threads import ThreadPool
+from fastml._runtime.threads import CALLING_THREAD, ThreadPool
 
 _MOST_SHARED_ROWS = 2048  # of one group for all classes
 
@@ -41,7 +41,7 @@ class ClassBlocks:
         self._writer_of = lru_cache(pool.size + 1)(lambda own: operator.row_writer(rows[own]))
         widest = max(group_rows, min(_MOST_SHARED_ROWS, int(pairs.sizes.max())))
         self._within = lru_cache(max(2, cache_bytes // (16 * widest**2)))(  # in half the cache
-            lambda own: operator.block(rows[own], rows[own], ThreadPool(1))
+            lambda own: operator.block(rows[own], rows[own], CALLING_THREAD)
         )
 
     def batches(self, chosen: Array) -> list[Array]:
@@ -57,5 +57,5 @@ class ClassBlocks:
             return Blocks((within,) * 3, True, tops)
         rows = self._rows[second]
         between = np.empty((len(rows), len(within)))
-        self._writer_of(first)(rows, between, np.arange(len(rows)), 0, ThreadPool(1))
+        self._writer_of(first)(rows, between, np.arange(len(rows)), 0, CALLING_THREAD)
         return Blocks((within, between, self._within(second)), False, tops)

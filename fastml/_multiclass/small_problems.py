@@ -33,7 +33,7 @@ from fastml._multiclass.small_limits import (
 )
 from fastml._multiclass.solutions import Solutions
 from fastml._runtime.clock import now
-from fastml._runtime.threads import ThreadPool
+from fastml._runtime.threads import CALLING_THREAD, ThreadPool
 
 _FLOAT32_TOL = 1e-4  # under it, rounding would mostly leave no room
 _GROUP_ROWS = 384  # of classes that share their blocks, if each pair is one problem
@@ -155,7 +155,7 @@ class SmallProblems:
         doubtful = np.flatnonzero((gains + bounds > gains.max()) | (losses - bounds < losses.min()))
         support, fresh = np.flatnonzero(alpha), linear[doubtful]
         self._operator.add_product(
-            rows[doubtful], rows[support], -alpha[support], fresh, ThreadPool(1)
+            rows[doubtful], rows[support], -alpha[support], fresh, CALLING_THREAD
         )
         gradient[doubtful], bounds[doubtful] = fresh, 0.0
         selection.measure_violations(variables, gains, losses)

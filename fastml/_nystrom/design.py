@@ -17,7 +17,7 @@ from fastml._kernels.points import padded
 from fastml._linear.design import Design, DesignOperator
 from fastml._linear.examples import Part
 from fastml._nystrom.basis import LEADING
-from fastml._runtime.threads import CALLING_THREAD, ThreadPool
+from fastml._runtime.threads import CALLING_THREAD
 
 _READING_CYCLES = 4.0  # a kernel value that is cheaper than this is not worth storing
 _PRODUCT_ROWS = 512  # that are multiplied out at a time
@@ -82,7 +82,7 @@ class KernelDesign(DesignOperator):
             for part in row_blocks(share.stop - share.start, self._source.row_entries):
                 rows = slice(stored + share.start + part.start, stored + share.start + part.stop)
                 self._columns.operator.add_product_for(
-                    self._originals(rows), weights, out[rows], ThreadPool(1)
+                    self._originals(rows), weights, out[rows], CALLING_THREAD
                 )
 
         self.pool.run(
@@ -105,7 +105,7 @@ class KernelDesign(DesignOperator):
     ) -> tuple[Array, float]:
         def add(rows: Array, values: Array, sums: Array) -> None:
             own = None if targets is None else targets[rows]
-            design = Design(values, ThreadPool(1))
+            design = Design(values, CALLING_THREAD)
             sums += design.combine_residuals(coefs, own, weights[rows])[0]
 
         sums = self._sum(add, weights)
