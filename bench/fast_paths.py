@@ -22,6 +22,7 @@ _SECONDS_PER_PATH = 3.0
 _SMALL, _GENERAL = "fastml._multiclass.small_limits", "fastml._dual.decomposition"
 _ANY_SMALL = [f"{_SMALL}.WHOLE_ROWS", f"{_SMALL}._MOST_ROWS_OF_MANY"]
 _LOSS = "fastml._linear.losses.MarginLoss"
+_ONE_CALL = "fastml._linear.small_problems._MOST_CYCLES"
 _LONGEST_STRETCH = "fastml._dual.extrapolation._LONGEST"
 _SEARCH = SVCCV(Cs=[0.5, 2, 8, 32], gammas=[0.02, 0.06])
 _IN_A_SEARCH = "Compiled rounds in a search", _SEARCH, [f"{_GENERAL}._MOST_COMPILED"]
@@ -38,6 +39,8 @@ PATHS = [
     ("Sections", SVC(C=100), ["fastml._dual.sections._MOST_SECTIONS"], 100_000, 8, 2),
     ("Neighbours", SVC(C=10, gamma=16), ["fastml._dual.active_set._NARROW_KERNEL"], 40_000, 5, 2),
     ("Extrapolation across rounds", SVC(C=100), [_LONGEST_STRETCH], 50_000, 16, 2),
+    ("Newton's method in one call", LinearSVC(loss="hinge"), [_ONE_CALL], 150, 8, 3),
+    ("Newton's method in one call", LinearSVC(), [_ONE_CALL], 10_000, 30, 2),
     ("Steps prepared while scoring", LinearSVC(), [f"{_LOSS}._looks_ahead"], 500_000, 40, 2),
 ]
 

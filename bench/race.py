@@ -69,6 +69,11 @@ def linear_fit(X: Any, y: Any, loss: str = "squared_hinge") -> Entries:
         yield "LIBLINEAR", train, lambda m: objective(*m.get_decfun(m.get_labels().index(1)))
 
 
+def small_linear_fit(X: Any, y: Any) -> Entries:
+    for library, module in ("fastml", fastml), ("scikit-learn", svm):
+        yield library, partial(module.LinearSVC().fit, X, y), lambda fitted: fitted.predict(X)
+
+
 def perceptron_fit(X: Any, y: Any) -> Entries:
     """Shuffled orders differ, so the check is one epoch in the given order."""
     rows = X[:2000].toarray() if sp.issparse(X) else X[:2000]
@@ -124,6 +129,7 @@ JOBS: dict[str, tuple[Callable[..., Entries], Callable[[Any, Any], bool], dict[s
     "LinearSVC fit": (linear_fit, lambda ours, theirs: bool(ours <= 1.0001 * theirs), {
         "flights": {}, "cod-rna": {"loss": "hinge"}, "a9a": {}, "news": {}, "tall (synthetic)": {},
     }),
+    "Small LinearSVC fit": (small_linear_fit, _SAME_PREDICTIONS, {"iris": {}, "digits": {}}),
     "Perceptron, 10 epochs": (perceptron_fit, _within(1e-8), {
         "flights": {}, "w8a": {}, "tall (synthetic)": {},
     }),

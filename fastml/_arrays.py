@@ -59,6 +59,11 @@ def stacked(blocks: Sequence[Matrix]) -> Matrix:
     return np.concatenate(blocks)
 
 
+def uniform(value: float, count: int) -> Array:
+    """`np.broadcast_to`, which takes several times as long."""
+    return np.ndarray(count, np.float64, np.float64(value).tobytes(), strides=(0,))
+
+
 def is_uniform(vector: Array) -> bool:
     """Whether it is one number, broadcast: how weights that were not given take no memory."""
     return vector.strides == (0,)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastml._arrays import Array, Matrix, stacked, thinned
+from fastml._arrays import Array, Matrix, stacked, thinned, uniform
 from fastml._distributed.remote_objects import RemoteObjects, ShardArrays
 from fastml._linear.design import DataShape, Design
 from fastml._linear.examples import Answer, Examples, LossSpec, Part
@@ -18,7 +18,7 @@ _FETCHED_ROWS, _FETCHED_ENTRIES = 1 << 16, 1 << 21  # a pass over fewer is mostl
 def as_part(shard: tuple[ShardArrays, int], firsts: Array) -> Part:
     """One thread serves each part: a worker runs its partitions side by side."""
     (X, y, weights, classes), place = shard
-    weights = np.broadcast_to(1.0, len(y)) if weights is None else weights
+    weights = uniform(1.0, len(y)) if weights is None else weights
     return Part(Design(X, ThreadPool(1)), y, weights, classes, int(firsts[place]))
 
 

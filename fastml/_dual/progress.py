@@ -35,7 +35,7 @@ class Progress(Reporter):
             self.show(f"checking {self._rows:,} rows{self._time_left()}")
 
     def finish(self, steps: int, gap: float, support: SupportsInt, outcome: Outcome) -> None:
-        if not self._verbose:
+        if not self.verbose:
             return
         figures, support = self._describe(steps, gap, int(support)), int(support)
         if self._rows and support and self._budget:

@@ -12,8 +12,8 @@ def after_change_of_bounds(last: Array, bounds: Array, ratio: float) -> Array:
     """A guess for `bounds`, from coefficients whose bounds were `ratio` times smaller."""
     if not 0 < ratio < np.inf:
         return last
-    held = np.count_nonzero((last != 0) & (np.abs(last) >= _NEARLY_FULL * bounds / ratio))
-    return last * ratio if follows_bounds.py_func(held, np.count_nonzero(last) - held) else last  # type: ignore[attr-defined]
+    held = int(np.count_nonzero((last != 0) & (np.abs(last) >= _NEARLY_FULL * bounds / ratio)))
+    return last * ratio if follows_bounds(held, int(np.count_nonzero(last)) - held) else last
 
 
 def with_zero_sum(guess: Array | None, low: Array, high: Array) -> Array | None:

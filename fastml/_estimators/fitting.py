@@ -4,11 +4,13 @@ import inspect
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import ClassVar
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
 
 from fastml._arrays import UserInput
 from fastml._migrations import FORMAT, VERSION_KEY, State, upgraded
@@ -25,6 +27,16 @@ def _defaults(kind: "type[Estimator]") -> dict[str, object]:
     parameters = inspect.signature(kind).parameters
     known = {name: parameters[name].default for name in kind._rules.keys() & parameters}
     return {name: value for name, value in known.items() if kind._rules[name].accepts(value)}
+
+
+def seed_from(random_state: UserInput) -> int:
+    draw = _first_draw if isinstance(random_state, int) else _first_draw.__wrapped__
+    return draw(random_state)
+
+
+@lru_cache  # starting a generator takes a fifth of a small fit
+def _first_draw(random_state: UserInput) -> int:
+    return int(check_random_state(random_state).randint(np.iinfo(np.int32).max))
 
 
 class Estimator(BaseEstimator):

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml._arrays import Array, MatrixLike
+from fastml._estimators.fitting import seed_from
 from fastml._estimators.lazy import Regressor, by_partition, refuse_on_dask
 from fastml._estimators.linear_base import LinearModel, appended, stacked_coefs
 from fastml._estimators.parts import read_examples
@@ -214,7 +215,7 @@ class GDRegressor(Regressor, LinearModel):
             tol=None if self.tol is None else float(self.tol),
             batch=None if self.batch_size is None else int(self.batch_size),
             shuffle=bool(self.shuffle),
-            seed=self._seed() + (stream.calls << 31),
+            seed=seed_from(self.random_state) + (stream.calls << 31),
             stream=stream if streaming else None,
         )
         descent = Descent(problem, plan, theta, *self._optimiser(state, len(theta)))

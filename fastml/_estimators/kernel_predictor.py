@@ -5,12 +5,12 @@ from operator import is_
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._arrays import Array, Matrix, MatrixLike, as_dense, frozen, read_only
 from fastml._estimators import model_attributes
-from fastml._estimators.fitting import Estimator
+from fastml._estimators.fitting import Estimator, seed_from
 from fastml._kernels.functions import UserKernel, has_gamma
 from fastml._kernels.model import KernelFit, KernelModel
 from fastml._migrations import State
@@ -39,8 +39,7 @@ class KernelPredictor(Estimator, metaclass=ABCMeta):
 
     def _seed(self) -> int:
         """A fixed default makes fits repeatable."""
-        random = check_random_state(vars(self).get("random_state") or 0)
-        return int(random.randint(np.iinfo(np.int32).max))
+        return seed_from(vars(self).get("random_state") or 0)
 
     def _decisions(self, X: MatrixLike) -> Array:
         model = self._current_model()

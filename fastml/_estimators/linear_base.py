@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
-from sklearn.utils import Tags, assert_all_finite, check_random_state
+from sklearn.utils import Tags, assert_all_finite
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._algebra._loops.matrices import add_intercepts
@@ -24,9 +24,6 @@ class LinearModel(Estimator):
     intercept_: Array | float
     n_jobs: int | None
     random_state: int | np.random.RandomState | None
-
-    def _seed(self) -> int:
-        return int(check_random_state(self.random_state).randint(np.iinfo(np.int32).max))
 
     def _scores(self, X: MatrixLike) -> Array:
         """Shape (rows, outputs)."""

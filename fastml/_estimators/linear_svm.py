@@ -4,17 +4,20 @@ import math
 import warnings
 from abc import ABCMeta, abstractmethod
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastml._arrays import Array, MatrixLike
+from fastml._estimators.fitting import seed_from
 from fastml._estimators.lazy import refuse_on_dask
 from fastml._estimators.linear_base import LinearModel, stacked_coefs
 from fastml._estimators.parts import read_examples
 from fastml._linear.examples import Examples, LossSpec, Part
 from fastml._linear.machines import Baseline, Result, Start, Task, solve
+from fastml._linear.moments import column_offsets
 from fastml._linear.objective import Penalty
 from fastml._runtime.clock import now
 from fastml._runtime.outcome import Outcome
@@ -78,7 +81,7 @@ class LinearMachine(LinearModel, metaclass=ABCMeta):
             tol=float(self.tol),
             max_iter=int(self.max_iter),
             # The seed only orders the rows. A fixed default makes fits repeatable.
-            seed=0 if self.random_state is None else self._seed(),
+            seed=0 if self.random_state is None else seed_from(self.random_state),
             verbose=bool(self.verbose),
             baseline=baseline,
         )
@@ -101,7 +104,8 @@ class LinearMachine(LinearModel, metaclass=ABCMeta):
                 for task, own in zip(tasks, np.split(duals, len(tasks)), strict=True):
                     task.start = Start(task.start.coefs, own)
         solved: dict[int, Result] = {}
-        last_start = design.pool.last_start
+        last_start, keep_duals = design.pool.last_start, bool(self.warm_start)
+        offsets = cache(partial(column_offsets, examples))
 
         def work(place: int, pool: ThreadPool) -> bool:
             task = tasks[place]
@@ -111,7 +115,7 @@ class LinearMachine(LinearModel, metaclass=ABCMeta):
             if last := solved.get(place):
                 task.start = last.as_start()
             with np.errstate(over="ignore", invalid="ignore"):  # overflow gets its own error
-                solved[place] = solve(examples.on(pool), task, keep_duals=bool(self.warm_start))
+                solved[place] = solve(examples.on(pool), task, offsets, keep_duals=keep_duals)
             return solved[place].outcome is Outcome.MAX_TIME
 
         design.pool.share_out(work, range(len(tasks)), len(tasks) if design.worth_threads else 1)

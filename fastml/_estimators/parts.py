@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.utils import assert_all_finite
 from sklearn.utils.validation import validate_data
 
-from fastml._arrays import Matrix, MatrixLike, all_finite, is_dask
+from fastml._arrays import Matrix, MatrixLike, all_finite, is_dask, uniform
 from fastml._linear.design import Design
 from fastml._linear.examples import Examples, Part
 from fastml._runtime.memory import require_memory
@@ -93,7 +93,7 @@ def _part(
         y = as_targets(owner, y, rows)
         y = y if y.dtype.kind in "biuf" and y.itemsize <= 8 else as_numbers(owner, y)
     else:
-        y = np.broadcast_to(0.0, rows)
+        y = uniform(0.0, rows)
     absent = sample_weight is None
-    weights = np.broadcast_to(1.0, rows) if absent else as_weights(sample_weight, rows, copy=False)
+    weights = uniform(1.0, rows) if absent else as_weights(sample_weight, rows, copy=False)
     return Part(design, y, weights, classes)

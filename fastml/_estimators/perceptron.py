@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import StratifiedShuffleSplit
 
 from fastml._arrays import Array, MatrixLike
+from fastml._estimators.fitting import seed_from
 from fastml._estimators.linear_base import LinearClassifier, appended, stacked_coefs
 from fastml._estimators.parts import read_design
 from fastml._linear.design import Design
@@ -271,7 +272,7 @@ class Perceptron(LinearClassifier):
             self.class_weight, self.classes_, np.bincount(labels), self.classes_
         )
         validation = self._validation(labels, weights) if self.early_stopping else None
-        seed = self._seed() + (int(self.t_) << 31)
+        seed = seed_from(self.random_state) + (int(self.t_) << 31)
         results: dict[int, Training] = {}
         paused: dict[int, PerceptronTrainer] = {}
         names, last_start = self.classes_.tolist(), design.pool.last_start

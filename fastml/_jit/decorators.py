@@ -2,17 +2,18 @@
 
 import inspect
 from collections.abc import Callable
-from functools import cache
-from typing import Any, NoReturn
+from functools import cache, wraps
+from typing import Any, NoReturn, TypeVar
 
 from numba import config, njit, types
-from numba.extending import overload
+from numba.extending import overload, overload_method, register_jitable
 
 from fastml._jit import forks  # noqa: F401
 from fastml._jit.disk_cache import DiskCache, code_digest
 from fastml._jit.pipeline import Pipeline
 
 Compiled = Callable[..., Any]
+_Plain = TypeVar("_Plain", bound=Compiled)
 
 # No reference counting: the loops allocate nothing, and threads would fight over the counters.
 # No fastmath: vectors are explicit, so NaN keeps its meaning and sums keep their order.
@@ -22,6 +23,7 @@ _OPTIONS: dict[str, object] = {
     "no_cfunc_wrapper": True,
     "pipeline_class": Pipeline,
 }
+_METHODS: set[str] = set()  # the names that `with_compiled_methods` has registered
 _CALLED_BY_ALL = "_runtime", "_algebra"
 # Each package of loops, and those whose functions it compiles in besides `_jit` and these.
 _CALLS_INTO = {
@@ -77,6 +79,30 @@ def helper(function: Compiled) -> Compiled:
 def inlined(function: Compiled) -> Compiled:
     """A helper that LLVM must inline, so that constant arguments fold away in hot loops."""
     return njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+
+
+def as_helper(loop: Compiled) -> Compiled:
+    """A `native` or `shared` loop for compiled callers, which need no machine code of it alone."""
+    return getattr(loop, "for_one_part", None) or helper(getattr(loop, "py_func", loop))
+
+
+def also_compiled(function: _Plain) -> _Plain:
+    """A function that Python runs as it is, and that compiled code may call too."""
+    register_jitable(**_OPTIONS)(function)
+    return function
+
+
+def with_compiled_methods(record: _Plain) -> _Plain:
+    """Let compiled code call a `NamedTuple`'s public methods.
+
+    Numba knows them by name, so those of one name must have the same parameters in all records.
+    """
+    for name, method in vars(record).items():
+        if inspect.isfunction(method) and not name.startswith("_") and name not in _METHODS:
+            _METHODS.add(name)
+            choose = wraps(method)(lambda own, *_, name=name: getattr(own.instance_class, name))
+            overload_method(types.BaseNamedTuple, name, jit_options=_OPTIONS, strict=False)(choose)
+    return record
 
 
 def by_form(dense: Compiled, sparse: Compiled) -> Compiled:

@@ -38,7 +38,7 @@ _UNUSED = {
 
 def stored_in(values: Array, places: Array | None = None) -> Output:
     places = np.arange(len(values)) if places is None else places
-    return _UNUSED[values.dtype]._replace(values=values, places=places)
+    return Output(STORE, values, places, *_UNUSED[values.dtype][3:])
 
 
 def triangle_in(values: Array, rows: slice) -> Output:

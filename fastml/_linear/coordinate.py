@@ -12,22 +12,18 @@ import math
 import numpy as np
 
 from fastml._arrays import Array, dot, inner, nonzero_places
+from fastml._linear._loops import coordinate as loops
 from fastml._linear._loops.margins import CoordinateState
-from fastml._linear._loops.shuffling import shuffle
+from fastml._linear._loops.simplex import SUMS
 from fastml._linear.design import Design
 from fastml._linear.losses import Loss
 from fastml._linear.objective import ConvergenceMonitor
 
 _MOST_PASSES = 300  # over all rows; by then Newton's method would have finished
 _TRIAL_PASSES, _HOPELESS_GAP = 60, 0.3  # still that far off by then, its progress is too slow
-_CHEAPEST_EPOCH = 0.05  # of a pass: what a shrunk epoch counts as, at least
-_EPOCHS_PER_CHECK = 40  # so that rows shrunk by mistake come back
 _INTERCEPT_LENGTH = 0.05  # of the rows' mean squared length
 _LOSS_OVER_PROXIMAL = 20  # in curvature; a stronger proximal term would itself slow the intercept
-_SLACK_SHARE = 0.2  # of the last epoch's largest move
-_CAUTION = 1.2  # in predicting the gap; a check that fails costs a pass and all shrinking
-# A fit that is slow to converge takes longer steps. Any factor under 2 still lowers the objective.
-_PLAIN_PASSES, _OVER_RELAXATION = 10, 1.5
+_OVER_RELAXATION = 1.5  # any factor under 2 still lowers the objective
 
 
 def solve_by_coordinates(
@@ -48,42 +44,29 @@ def solve_by_coordinates(
     wanted = max(_INTERCEPT_LENGTH * lengths.mean(), _LOSS_OVER_PROXIMAL / loss.mass)
     share = wanted / bias if wanted < bias else 1.0
     state = CoordinateState(lengths, share * bias, design.features, coefs, loss.duals)
-    intercepts = coefs[:, design.features]
-    implied = intercepts.copy()  # by the duals
-    all_rows = nonzero_places(loss.costs[: design.rows])
-    active, slack, passes, unchecked = all_rows.copy(), math.inf, 0.0, 0
-    random, last_gaps = np.random.default_rng(seed), 0.0
+    intercepts, all_rows = coefs[:, design.features], nonzero_places(loss.costs[: design.rows])
+    epochs = loops.Epochs(
+        all_rows.copy(), np.zeros(loops.COUNTS, np.int64), np.zeros(loops.NUMBERS),
+        np.zeros(SUMS + 2 * loss.outputs), intercepts.copy(), np.empty(loss.outputs), float(share),
+        _OVER_RELAXATION, float(min(_MOST_PASSES, monitor.max_iter / 2)), seed,
+    )  # fmt: skip
+    epochs.counts[loops.ACTIVE], epochs.numbers[loops.SLACK] = len(all_rows), math.inf
+    steps = design.rows_at_once(extra_cost=(design.row_entries + 30) * (loss.outputs - 1))
     while True:
-        intercepts += share * (implied - intercepts)
-        sums, before = np.zeros(2), intercepts.copy()
-        shuffle(active, int(random.integers(1 << 62)))
-        for chunk in design.chunks(
-            active, extra_cost=(design.row_entries + 30) * (loss.outputs - 1)
-        ):
-            design.pool.checkpoint()
-            loss.coordinate_steps(design, chunk, state, slack, sums)
-        implied += (intercepts - before) / share
-        passes += max(_CHEAPEST_EPOCH, len(active) / len(all_rows))
-        unchecked, monitor.iterations = unchecked + 1, math.ceil(passes)
-        active, slack = active[active >= 0], _SLACK_SHARE * sums[1]
-
-        exhausted = passes >= min(_MOST_PASSES, monitor.max_iter / 2) or monitor.exhausted
-        # The rows' gaps were met during the epoch, and have since fallen by about an epoch's gain.
-        gain = _CAUTION * sums[0] / last_gaps if 0 < _CAUTION * sums[0] < last_gaps else 1.0
-        last_gaps = sums[0]
-        if passes >= _PLAIN_PASSES and state.lengths is lengths:
-            state = state._replace(lengths=lengths / _OVER_RELAXATION)
-        objective = monitor.objective if monitor.objective < math.inf else inner(w, w)
-        if (
-            exhausted
-            or unchecked == _EPOCHS_PER_CHECK
-            or not gain * sums[0] > monitor.target_gap * objective
-        ):
+        design.pool.checkpoint()
+        is_due = loops.run_epochs(
+            design.native, loss.compiled, state, epochs, steps, monitor.target_gap,
+            float(monitor.objective),
+        )  # fmt: skip
+        monitor.iterations = math.ceil(passes := epochs.numbers[loops.PASSES])
+        exhausted = passes >= epochs.most_passes or monitor.exhausted
+        if is_due or exhausted:
             loss.score(coefs, loss.scores)
-            value, gap = loss.value_and_gap()
-            gap += penalties[-1] * dot(implied - intercepts, implied - intercepts) / 2
+            (value, gap), lag = loss.value_and_gap(), epochs.implied - intercepts
+            gap += penalties[-1] * dot(lag, lag) / 2
             if monitor.record(coefs, value + inner(w, penalties * w) / 2, gap):
                 return True
             if exhausted or (passes >= _TRIAL_PASSES and monitor.gap > _HOPELESS_GAP):
                 return False
-            active, unchecked = all_rows.copy(), 0
+            epochs.order[:] = all_rows
+            epochs.counts[loops.ACTIVE], epochs.counts[loops.UNCHECKED] = len(all_rows), 0

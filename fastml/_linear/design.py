@@ -148,9 +148,12 @@ class Design(DesignOperator):
         self.row_cycles = 10 + self.row_entries * (3 if self.sparse else 1.5)
 
     def chunks(self, order: Array, multiple: int = 1, extra_cost: float = 0) -> list[Array]:
-        """Views of `order` that a serial loop gets through in a moment."""
-        size = round_up(1 + int(_ENTRIES_AT_ONCE / (self.row_entries + 10 + extra_cost)), multiple)
-        return [order[part] for part in row_blocks(len(order), 1, size)]
+        size = round_up(self.rows_at_once(extra_cost), multiple)
+        return [order[top : top + size] for top in range(0, len(order), size)]
+
+    def rows_at_once(self, extra_cost: float) -> int:
+        """That a serial loop gets through in a moment."""
+        return 1 + int(_ENTRIES_AT_ONCE / (self.row_entries + 10 + extra_cost))
 
     def _rows_at(self, places: Array) -> Matrix:
         return self.X[places].astype(np.float64, copy=False)

@@ -79,7 +79,7 @@ class Part(Examples):
         return self.design.sample(self.weights)
 
     def on(self, pool: ThreadPool) -> "Part":
-        return replace(self, design=self.design.on(pool))
+        return self if pool is self.design.pool else replace(self, design=self.design.on(pool))
 
     @property
     def X(self) -> Matrix:
@@ -111,7 +111,7 @@ class Part(Examples):
     def by_class(self, names: Array, table: Array) -> Array:
         """A table with an entry for each of the sorted `names`, cut down to this part's classes."""
         assert self.classes is not None
-        return table[np.searchsorted(names, self.classes)]
+        return table[names.searchsorted(self.classes)]
 
     def class_totals(self) -> tuple[Array | None, Array]:
         if is_uniform(self.weights) and self.y.max() == 1:  # counting is ten times as quick
@@ -130,6 +130,8 @@ class Part(Examples):
 def class_totals(examples: Examples) -> tuple[Array, Array]:
     """The sorted classes, and the weight of each."""
     classes, totals = map(np.concatenate, zip(*examples.each(Part.class_totals), strict=True))
+    if isinstance(examples, Part):
+        return classes, totals
     names, places = np.unique(classes, return_inverse=True)
     return names, np.bincount(places, totals)
 

@@ -8,10 +8,10 @@ from types import ModuleType
 
 import numpy as np
 
-from fastml._arrays import Array, dot, nonzero_places, scattered
+from fastml._arrays import Array, dot, nonzero_places, scattered, uniform
 from fastml._jit.simd import ROW_LANES
 from fastml._linear._loops import margins, simplex
-from fastml._linear._loops.margins import CoordinateState, RowState
+from fastml._linear._loops.margins import RowState
 from fastml._linear.design import DataShape, Design, DesignOperator
 
 
@@ -109,6 +109,7 @@ class Loss(LossWithHessian):
     """
 
     design: DesignOperator
+    compiled: margins.MarginRows | simplex.LabelledRows  # the targets and costs, for `_loops`
     _loops: ModuleType  # has value_and_gap, line_derivatives and advance
 
     def __init__(self, design: DesignOperator, costs: Array, outputs: int) -> None:
@@ -189,12 +190,6 @@ class Loss(LossWithHessian):
     def _sum(self, loop: Callable[..., None], *args: object) -> Array:
         """The sums that one of `_loops` makes over all rows."""
 
-    @abstractmethod
-    def coordinate_steps(
-        self, design: Design, order: Array, state: CoordinateState, slack: float, sums: Array
-    ) -> None:
-        """See `margins.coordinate_steps`."""
-
 
 class MarginLoss(Loss):
     """Hinge if `one_sided`, else epsilon-insensitive; perhaps squared.
@@ -202,16 +197,17 @@ class MarginLoss(Loss):
     `targets` comes from `DataShape.per_row`, as does `costs` unless it is one number for all rows.
     """
 
+    compiled: margins.MarginRows
     _loops = margins
 
     def __init__(
         self, design: DesignOperator, targets: Array, costs: Array | float, *, one_sided: bool,
         squared: bool, epsilon: float = 0.0,
     ) -> None:  # fmt: skip
-        super().__init__(design, np.broadcast_to(costs, len(targets)), 1)
-        self.smooth, limit = squared, np.inf if squared else 1.0
         table, step = (np.full(ROW_LANES, costs), 0) if isinstance(costs, float) else (costs, 1)
-        self._margin = margins.MarginRows(
+        super().__init__(design, table if step else uniform(table[0], len(targets)), 1)
+        self.smooth, limit = squared, np.inf if squared else 1.0
+        self.compiled = margins.MarginRows(
             targets, table, step, epsilon, 0.5 * squared, limit, 0.0 if one_sided else limit
         )
         # The last Hessian, the rows that had a curvature in it, and that curvature over their cost.
@@ -252,7 +248,7 @@ class MarginLoss(Loss):
 
         def work(start: int, stop: int, sums: Array) -> None:
             margins.score_and_add_changes(
-                design.native, self._margin, start, stop, state, coefs[0],
+                design.native, self.compiled, start, stop, state, coefs[0],
                 (design.rows, design.features), length, sums[0],
             )  # fmt: skip
 
@@ -262,11 +258,11 @@ class MarginLoss(Loss):
         }
 
     def _sum(self, loop: Callable[..., None], *args: object) -> Array:
-        arguments, groups = (self._margin, self._state(), *args), len(self.costs) // ROW_LANES
+        arguments, groups = (self.compiled, self._state(), *args), len(self.costs) // ROW_LANES
         return self.design.pool.add_up(loop, arguments, groups, 2 * ROW_LANES, 3)
 
     def _curvature_changes(self, last_gain: float) -> Array:
-        self._gain = 1 / (self._margin.diagonal + self.smoothing)
+        self._gain = 1 / (self.compiled.diagonal + self.smoothing)
         return self._sum(margins.curvature_changes, self._gain, last_gain, self._curved)
 
     def curvatures(self) -> Array:
@@ -298,11 +294,6 @@ class MarginLoss(Loss):
     def hessian_times(self, coefs: Array) -> Array:
         return self.design.combine_residuals(coefs[0], None, self.moves[0])[0][None]
 
-    def coordinate_steps(
-        self, design: Design, order: Array, state: CoordinateState, slack: float, sums: Array
-    ) -> None:
-        margins.coordinate_steps(design.native, order, self._margin, state, slack, sums)
-
 
 def _drawn(weights: Array, count: float, draw: int) -> Array:
     """About `count` of them, the heavier the likelier, each standing for those left out."""
@@ -314,20 +305,21 @@ def _drawn(weights: Array, count: float, draw: int) -> Array:
 
 
 class CrammerSingerLoss(Loss):
+    compiled: simplex.LabelledRows
     _loops = simplex
 
     def __init__(self, design: DesignOperator, labels: Array, costs: Array, classes: int) -> None:
         super().__init__(design, costs, classes)
-        self._rows = simplex.LabelledRows(labels, costs)
+        self.compiled = simplex.LabelledRows(labels, costs)
 
     def _sum(self, loop: Callable[..., None], *args: object) -> Array:
-        arguments, design = (self._rows, self._state(), *args), self.design
+        arguments, design = (self.compiled, self._state(), *args), self.design
         size, cycles = simplex.SUMS + 2 * self.outputs, 30 * self.outputs
         return design.pool.add_up(loop, arguments, design.rows, cycles, size)[: simplex.SUMS]
 
     def _active_classes(self) -> tuple[Array, Array, Array]:
         """Which classes share each row's simplex point, how many, and the curvature between two."""
-        sharing = self.duals < (np.arange(self.outputs)[:, None] == self._rows.labels)
+        sharing = self.duals < (np.arange(self.outputs)[:, None] == self.compiled.labels)
         counts = sharing.sum(axis=0)
         return sharing, counts, self.costs * (counts > 1) / (self.smoothing * np.maximum(counts, 1))
 
@@ -351,9 +343,3 @@ class CrammerSingerLoss(Loss):
         self.score(coefs, self.moves)
         shared = self.moves * sharing
         return self._combine(sharing * curvatures * (counts * shared - shared.sum(axis=0)))
-
-    def coordinate_steps(
-        self, design: Design, order: Array, state: CoordinateState, slack: float, sums: Array
-    ) -> None:
-        work = np.empty(2 * self.outputs)
-        simplex.coordinate_steps(design.native, order, self._rows, state, slack, work, sums)

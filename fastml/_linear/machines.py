@@ -1,12 +1,13 @@
 """The linear SVMs: choosing a solver from the data's shape, and checking the intercept."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from fastml._arrays import Array
+from fastml._arrays import Array, uniform
 from fastml._linear.coordinate import solve_by_coordinates
 from fastml._linear.design import DataShape, Design
 from fastml._linear.directions import Directions, factor_cycles
@@ -14,9 +15,9 @@ from fastml._linear.examples import Examples, LossSpec, Part
 from fastml._linear.lasso import solve_lasso
 from fastml._linear.loss_specs import CrammerSinger
 from fastml._linear.losses import Loss, MarginLoss, SmoothedLoss
-from fastml._linear.moments import ColumnMoments
 from fastml._linear.newton import solve_by_newton
 from fastml._linear.objective import ConvergenceMonitor, Penalty
+from fastml._linear.small_problems import is_small, solve_small_problem
 from fastml._runtime.outcome import Outcome
 from fastml._runtime.progress import Reporter
 
@@ -77,20 +78,25 @@ class Result:
     def not_begun(cls, task: Task, design: DataShape) -> "Result":
         """For a task of one output. Its relative gap is one at most."""
         coefs = np.zeros((1, design.features + 1)) if task.start.coefs is None else task.start.coefs
-        return cls(coefs, np.broadcast_to(0.0, (1, design.rows)), 0, 1.0, Outcome.MAX_TIME, False)
+        return cls(coefs, uniform(0.0, design.rows)[None], 0, 1.0, Outcome.MAX_TIME, False)
 
     def as_start(self) -> Start:
         return Start(self.coefs, self.duals, self.iterations)
 
 
-def solve(examples: Examples, task: Task, *, keep_duals: bool) -> Result:
+def solve(
+    examples: Examples, task: Task, offsets: Callable[[], float], *, keep_duals: bool
+) -> Result:
+    """`offsets` gives the examples' `column_offsets`, which all tasks can share."""
     design, (loss, monitor) = examples.design, _minimise(examples, task, 1.0)
     outcome, duals = monitor.close(), None
     if isinstance(loss, Loss) and (keep_duals or outcome is Outcome.MAX_TIME):
         duals = loss.duals[:, : design.rows]
-    coefs, value = monitor.coefs[:, : design.features + 1], float(loss.value_and_gap()[0])
     del loss
-    spoils = outcome is Outcome.CONVERGED and _intercept_spoils(examples, task, coefs, value)
+    coefs = monitor.coefs[:, : design.features + 1]
+    spoils = outcome is Outcome.CONVERGED and _intercept_spoils(
+        examples, task, coefs, monitor.lowest - task.penalty.of(coefs), offsets
+    )
     return Result(coefs, duals, monitor.iterations, monitor.gap, outcome, spoils)
 
 
@@ -117,6 +123,13 @@ def _minimise(
     if isinstance(loss, Loss) and task.start.duals is not None:
         loss.set_duals(task.start.duals)
 
+    if (
+        newton_only
+        and task.start.duals is None
+        and is_small(loss, factor)
+        and solve_small_problem(loss, coefs, penalties, monitor, l1=penalty.l1)
+    ):
+        return loss, monitor
     if penalty.l1 and isinstance(loss, MarginLoss):
         solve_lasso(loss, coefs, penalties, monitor)
         return loss, monitor
@@ -153,20 +166,17 @@ def _rough(task: Task, start: Start) -> Task:
     return replace(task, tol=_ROUGH_TOL, max_iter=_ROUGH_ITERATIONS, verbose=False, start=start)
 
 
-def _intercept_spoils(examples: Examples, task: Task, coefs: Array, value: float) -> bool:
+def _intercept_spoils(
+    examples: Examples, task: Task, coefs: Array, value: float, offsets: Callable[[], float]
+) -> bool:
     """Whether a free intercept gives a much lower loss. That fit is made only if it might."""
     penalty, threshold = task.penalty, _SPOILED * task.baseline.loss
     if penalty.scaling is None or penalty.free_intercept or value <= threshold:
         return False
     # By convexity the gain is at most the penalty's slope in the intercept times the distance that
     # it would go, which is long only if the target or some column is far from zero.
-    sample = Design(examples.sample(), examples.design.pool)
-    ones = np.ones(sample.rows)
-    shift, scales, _ = ColumnMoments.of(Part(sample, ones, ones)).coordinates(fit_intercept=True)
-    offsets = np.abs(shift * scales)  # in deviations
-    distance = abs(task.baseline.mean) + 3 * task.baseline.deviation * offsets[offsets > 1].sum()
-    strength = penalty.factors(0)[0]
-    slope = strength * (len(coefs) if penalty.l1 else float(np.abs(coefs[:, -1]).sum()))
+    distance = abs(task.baseline.mean) + 3 * task.baseline.deviation * offsets()
+    slope = penalty.on_intercept * (len(coefs) if penalty.l1 else float(abs(coefs[:, -1]).sum()))
     if slope * distance <= threshold:
         return False
     free = replace(_rough(task, Start(coefs)), penalty=Penalty(penalty.l1, math.inf))

@@ -48,6 +48,18 @@ class ColumnMoments:
         return Coordinates(self.means * fit_intercept, scales, float(fit_intercept))
 
 
+def column_offsets(examples: Examples) -> float:
+    """Roughly, the sum of the means' sizes in deviations, of the columns where that is over one."""
+    sample = examples.sample()
+    if not isinstance(sample, np.ndarray):  # such a column is over half full
+        columns, counts = np.unique(sample.indices, return_counts=True)
+        sample = sample[:, columns[2 * counts > sample.shape[0]]].toarray()
+    means = sample.sum(axis=0) / len(sample)
+    deviations = np.sqrt(np.square(sample - means).sum(axis=0) / len(sample))
+    are_far = (deviations < (sizes := np.abs(means))) & (deviations > _ROUNDING * sizes)
+    return dot(sizes[are_far], 1 / deviations[are_far])
+
+
 @dataclass
 class TargetMoments:
     mass: float

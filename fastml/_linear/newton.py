@@ -1,136 +1,96 @@
-"""Newton's method for L2-penalised SVMs, inside an augmented Lagrangian where that helps.
+"""Newton's method for L2-penalised SVMs, on rows that lie anywhere. `_loops.newton` has its course.
 
     minimise  penalties @ coefs² / 2 + loss + intercept_cost x intercept
 
 On a squared loss this is the finite Newton method of Keerthi and DeCoste (2005). With `dual_sum` =
 sum of cost x dual x row, the gradient is penalties x coefs - dual_sum, and the duality gap is the
-loss's own part plus gradient² / (2 penalties). In each round the duals become the Lagrange
-multipliers, and the loss is smoothed around them, less than before. A kink needs that; so does any
-loss when rows sit so close to the margin that every step changes which of them count.
+loss's own part plus gradient² / (2 penalties).
 """
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 
 from fastml._arrays import Array, inner
+from fastml._linear._loops.newton import WIDENING, Smoothing, minimise
 from fastml._linear.losses import SmoothedLoss
-from fastml._linear.objective import ROUNDING, ConvergenceMonitor
+from fastml._linear.objective import ConvergenceMonitor
 
-_INNER_SHARE = 0.3  # of a multiplier update's gain; below, the smoothed problem counts as solved
-_WIDENING = 30  # the way out of trouble, so it is bolder than the loss's narrowing
-_EASY_STEPS, _HARD_STEPS = 8, 50  # in one round: narrow after fewer, widen after more
-_NEGLIGIBLE_SMOOTHING = 0.1  # beside a squared loss's own diagonal
-_IDLE_ROUNDS = 12  # without progress; after that, rounding is taken to be the cause
-_LINE_SEARCH_STEPS = 50  # as many halvings as float64 has bits
-_PROGRESS = 0.99  # of the least gain so far
-_WOLFE_SLOPE = 0.1  # of the first slope; a finer line search saves no steps
+# From a gradient to Newton's direction.
+_Against = Callable[[Array, ConvergenceMonitor], Array]
 
 
 def solve_by_newton(
-    loss: SmoothedLoss,
-    coefs: Array,
-    penalties: Array,
-    monitor: ConvergenceMonitor,
-    intercept_cost: float,
-    against: Callable[[Array, ConvergenceMonitor], Array],
-) -> None:
-    """Improve `coefs`, starting also from the loss's duals. A free intercept may have a cost.
+    loss: SmoothedLoss, coefs: Array, penalties: Array, monitor: ConvergenceMonitor,
+    intercept_cost: float, against: _Against,
+) -> None:  # fmt: skip
+    """Improve `coefs`, starting also from the loss's duals. A free intercept may have a cost."""
+    minimise(_Problem(loss, coefs, penalties, monitor, intercept_cost, against), smoothing_of(loss))
 
-    `against` turns a gradient into Newton's direction.
-    """
-    size = len(penalties)
-    w, direction = coefs[:, :size], np.zeros_like(coefs)
-    dual_sum = loss.start_at(coefs)[:, :size]
-    dual_sum[0, -1] -= intercept_cost
 
-    def evaluate() -> tuple[Array, float, float, float]:
-        """The gradient, the objective, the loss's part of the duality gap, and all of it."""
-        (value, loss_gap), gradient = loss.value_and_gap(), penalties * w - dual_sum
-        objective = value + inner(w, penalties * w) / 2 + intercept_cost * w[0, -1]
-        return gradient, objective, loss_gap, loss_gap + _gradient_gap(loss, gradient, penalties, w)
-
-    def advance(length: float) -> None:
-        dual_sum[:] += loss.advance(length)[:, :size]
-
-    smoothing = 0.0
-    if not loss.smooth:
-        _, objective, _, gap = evaluate()
-        if monitor.record(coefs, objective, gap):
-            return
-        smoothing = min(gap, objective) / loss.mass
+def smoothing_of(loss: SmoothedLoss) -> Smoothing:
+    least = 0.0
     if loss.design.is_wide:  # as gentle as coordinate descent, at first
-        lengths, rows = loss.lengths()
-        smoothing = max(smoothing, lengths / rows / _WIDENING)
-    loss.set_smoothing(smoothing, update=True)
-    advance(0.0)
-
-    steps = idle = flat = 0
-    least_gain = math.inf
-    while True:
-        gradient, objective, loss_gap, gap = evaluate()
-        if monitor.record(coefs, objective, gap):
-            return
-        move = direction[:, :size] = against(gradient, monitor)
-        decrement = -inner(gradient, move)
-        flat = 0 if decrement > ROUNDING * objective else flat + 1
-        if steps >= _HARD_STEPS:
-            loss.set_smoothing(_WIDENING * (loss.smoothing or 1.0), update=False)
-            advance(0.0)
-            steps = 0
-            continue
-        if loss.smoothing and loss_gap > monitor.target_gap * objective / 2 and idle < _IDLE_ROUNDS:
-            gain = loss.multiplier_gain()
-            if flat > 1 or decrement < _INNER_SHARE * gain:
-                # Rounds without a step cost no iteration, so they are counted here.
-                idle = 0 if gain < _PROGRESS * least_gain or (steps and not flat) else idle + 1
-                least_gain = min(least_gain, gain)
-                smoothing = loss.smoothing / (loss.narrowing if steps <= _EASY_STEPS else 1)
-                negligible = loss.smooth and smoothing < _NEGLIGIBLE_SMOOTHING
-                loss.set_smoothing(0.0 if negligible else smoothing, update=True)
-                advance(0.0)
-                steps = flat = 0
-                continue
-        if flat > 2:
-            # On unscaled columns rounding swamps the gradient's length, but not this estimate.
-            monitor.record(coefs, objective, loss_gap + abs(decrement) / 2)
-            return
-        loss.set_direction(direction)
-        linear, quadratic = inner(w, penalties * move), inner(move, penalties * move)
-        length = _line_search(
-            loss, linear + intercept_cost * move[0, -1], quadratic, decrement, objective
-        )
-        flat += 3 * (length == 0)
-        coefs += length * direction
-        advance(length)
-        steps, monitor.iterations = steps + 1, monitor.iterations + 1
+        lengths, rows = loss.lengths().tolist()
+        least = lengths / rows / WIDENING
+    return Smoothing(least, loss.smooth, float(loss.mass), loss.narrowing)
 
 
-def _gradient_gap(loss: SmoothedLoss, gradient: Array, penalties: Array, coefs: Array) -> float:
-    if loss.centre is None:
-        return inner(gradient, gradient / penalties) / 2
-    centred = loss.centred(gradient)[:, :-1]
-    return inner(centred, centred) / 2 + loss.intercept_gap(gradient, coefs)
+class _Problem:
+    def __init__(
+        self, loss: SmoothedLoss, coefs: Array, penalties: Array, monitor: ConvergenceMonitor,
+        intercept_cost: float, against: _Against,
+    ) -> None:  # fmt: skip
+        self._loss, self._coefs, self._penalties, self._monitor = loss, coefs, penalties, monitor
+        self._intercept_cost, self._against = intercept_cost, against
+        self._size, self._direction = len(penalties), np.zeros_like(coefs)
+        self._weights, self._move = coefs[:, : self._size], self._direction[:, : self._size]
+        self._dual_sum = loss.start_at(coefs)[:, : self._size]
+        self._dual_sum[0, -1] -= intercept_cost
 
+    def evaluate(self) -> tuple[float, float, float]:
+        loss, w, penalties = self._loss, self._weights, self._penalties
+        (value, loss_gap), slopes = loss.value_and_gap(), penalties * w
+        gradient = self._gradient = slopes - self._dual_sum
+        if loss.centre is None:
+            gap = inner(gradient, gradient / penalties) / 2
+        else:
+            centred = loss.centred(gradient)[:, :-1]
+            gap = inner(centred, centred) / 2 + loss.intercept_gap(gradient, w)
+        objective = value + inner(w, slopes) / 2 + self._intercept_cost * w[0, -1]
+        return objective, loss_gap, loss_gap + gap
 
-def _line_search(
-    loss: SmoothedLoss, linear: float, quadratic: float, decrement: float, objective: float
-) -> float:
-    """A length t in [0, 1] near the minimum of the loss plus linear t + quadratic t² / 2."""
-    ceiling: float | None = None
-    low, high, length = 0.0, 1.0, 1.0
-    for _ in range(_LINE_SEARCH_STEPS):
-        value, slope, curvature = loss.line_derivatives(length)
-        slope, curvature = slope + linear + length * quadratic, curvature + quadratic
-        if slope <= 0 and (length == 1 or slope >= -_WOLFE_SLOPE * decrement):
-            return length
-        if 0 < slope <= _WOLFE_SLOPE * decrement:  # just past the minimum, unless that was long ago
-            if ceiling is None:
-                ceiling = loss.line_derivatives(0.0)[0] + ROUNDING * objective
-            if value + length * (linear + length * quadratic / 2) <= ceiling:
-                return length
-        low, high = (length, high) if slope < 0 else (low, length)
-        guess = length - slope / curvature if curvature > 0 else low
-        length = guess if low < guess < high else math.sqrt(low * high) or high / 8
-    return low
+    def record(self, objective: float, gap: float) -> bool:
+        return self._monitor.record(self._coefs, objective, gap)
+
+    def target_gap(self) -> float:
+        return self._monitor.target_gap
+
+    def set_smoothing(self, smoothing: float, update: bool) -> None:
+        self._loss.set_smoothing(smoothing, update)
+        self._advance(0.0)
+
+    def multiplier_gain(self) -> float:
+        return self._loss.multiplier_gain()
+
+    def find_direction(self) -> float:
+        self._move[:] = self._against(self._gradient, self._monitor)
+        return -inner(self._gradient, self._move)
+
+    def begin_line(self) -> tuple[float, float]:
+        self._loss.set_direction(self._direction)
+        move, slopes = self._move, self._penalties * self._move
+        linear = inner(self._weights, slopes) + self._intercept_cost * move[0, -1]
+        return linear, inner(move, slopes)
+
+    def line_derivatives(self, length: float) -> tuple[float, float, float]:
+        value, slope, curvature = self._loss.line_derivatives(length)
+        return value, slope, curvature
+
+    def take_step(self, length: float) -> None:
+        self._coefs += length * self._direction
+        self._advance(length)
+        self._monitor.iterations += 1
+
+    def _advance(self, length: float) -> None:
+        self._dual_sum += self._loss.advance(length)[:, : self._size]

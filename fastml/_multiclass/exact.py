@@ -167,6 +167,8 @@ class ExactSolver:
             support = np.count_nonzero(own.coefficients[pairs.cells(pair, pairs.rows_of(pair))])
             progress = Progress(pairs.title(pair), verbose=True)
             progress.finish(int(own.steps[pair]), own.gaps[pair], support, Outcome.CONVERGED)
+        if np.count_nonzero(converged) == converged.size:
+            return np.asarray(~converged[:, 0])
         # Past the deadline, a few more steps would not repay the general solver's start.
         left = ~(np.isfinite(table.gaps) if pool.out_of_time else converged).all(axis=1)
         for fold, pair in np.argwhere(left & np.isfinite(table.gaps[:, 0])).tolist():

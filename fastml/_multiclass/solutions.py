@@ -64,8 +64,10 @@ class Solutions:
 
     @property
     def gap(self) -> float:
-        not_begun = (self.gaps == np.inf) & (self.steps == 0)
-        return max(0.0, float(np.where(not_begun, _FIRST_GAP, self.gaps).max()))
+        if (gap := float(self.gaps.max())) == np.inf:
+            not_begun = (self.gaps == np.inf) & (self.steps == 0)
+            gap = float(np.where(not_begun, _FIRST_GAP, self.gaps).max())
+        return max(0.0, gap)
 
     def record(self, pair: int, solution: Solution) -> None:
         """All but the coefficients, whose places only the caller knows."""

@@ -132,11 +132,11 @@ class ThreadPool:
     ) -> None:  # fmt: skip
         """As `over_rows`, for a `shared` loop. Its parts cost far less to hand out."""
         cycles = rows * cycles_per_row
-        in_one_part = _LONGEST_TASK if self._n_jobs == 1 else 2 * _SHORTEST_PART
-        if cycles < in_one_part and not scratch_bytes:
+        is_alone = self._n_jobs == 1 or cycles < 2 * _SHORTEST_PART
+        line = 0 if is_alone else self._line_for(cycles, -(-rows // fewest), scratch_bytes)
+        if not (line or scratch_bytes) and cycles < _LONGEST_TASK:
             loop((0, 1, 0, rows, rows + 1, 0, 0), arguments)
             return
-        line = self._line_for(cycles, -(-rows // fewest), scratch_bytes)
         own = aligned_empty((1 if line else 1 + scratch_bytes,), np.uint8)
         threads, cycles_per_row = self._size if line else 1, max(1.0, cycles_per_row)
         unit = fewest * math.ceil(_SHORTEST_PART / (fewest * cycles_per_row))

@@ -87,13 +87,12 @@ def _sheet(path: Path, wanted: str | int | None) -> tuple[Array, list[Area]]:
     try:
         with reading(path) as stream:
             book = CalamineWorkbook.from_filelike(stream)
-            names = book.sheet_names
+            names, is_ods = book.sheet_names, suffix_of(path) == ".ods"
             for name in names if wanted is None else [_sheet_name(names, str(wanted))]:
-                sheet = book.get_sheet_by_name(name)
+                sheet = book.get_sheet_by_name(name, load_merged_cells=not is_ods)
                 rows = sheet.to_python(skip_empty_area=False)
                 if len(rows) > 2 and len(rows[0]) > 1:  # more than a cover note
                     break
-            is_ods = suffix_of(path) == ".ods"
             merged = list(_merged_in_ods(stream, name)) if is_ods else sheet.merged_cell_ranges
     except (CalamineError, ElementTree.ParseError, zipfile.BadZipFile) as error:
         raise ValueError(f"It is not a readable workbook: {error}") from error
@@ -124,7 +123,7 @@ def _as_meant(cell: object) -> object:
 
 
 def _merged_in_ods(stream: IO[bytes], sheet: str) -> Iterator[Area]:
-    """calamine reports merged cells only for .xlsx and .xls."""
+    """calamine reports the merged cells of Excel's formats only."""
 
     def count(element: ElementTree.Element, what: str) -> int:
         return int(element.get(f"{_ODS}number-{what}", 1))

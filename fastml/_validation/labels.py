@@ -27,17 +27,23 @@ def _encoded(y: Array) -> tuple[Array, Array]:
         check_classification_targets(y)
         return np.unique(y, return_inverse=True)
     # Comparing with the classes of a sample is much quicker than sorting millions of labels.
-    classes = np.unique(thinned(y, _SAMPLE))
-    labels: Array = np.zeros(len(y), np.int8)
-    found = 0
-    for place, name in enumerate(classes if len(classes) <= _FEW_CLASSES else ()):
-        found += int(np.count_nonzero(members := y == name))
-        labels += members.view(np.int8) * place
-    if found < len(y):
+    ordered = np.sort(thinned(y, _SAMPLE))
+    classes = np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+    labels = classes.searchsorted(y) if len(ordered) == len(y) else _places_among(classes, y)
+    if labels is None:
         classes, labels = np.unique(y, return_inverse=True)
     if y.dtype.kind == "f" and (classes != np.floor(classes)).any():
         check_classification_targets(y)  # raises, in scikit-learn's words
     return classes, labels
+
+
+def _places_among(classes: Array, y: Array) -> Array | None:
+    """If they are few, and y has no other."""
+    labels, found = np.zeros(len(y), np.int8), 0
+    for place, name in enumerate(classes if len(classes) <= _FEW_CLASSES else ()):
+        found += int(np.count_nonzero(members := y == name))
+        labels += members.view(np.int8) * place
+    return labels if found == len(y) else None
 
 
 def label_totals(columns: list[Array], weights: Array) -> Array:

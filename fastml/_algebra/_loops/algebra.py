@@ -71,24 +71,3 @@ def factor_rows(matrix: Array, start: int, stop: int) -> None:
 def substitute(factor: Array, x: Array) -> None:
     solve_lower(factor, len(x), at(x, 0))
     solve_upper(factor, len(x), at(x, 0))
-
-
-@native
-def lasso_sweeps(
-    hessian: Array, penalties: Array, x: Array, gradient: Array, sweeps: int, tol: float
-) -> bool:
-    """Coordinate descent on a quadratic plus penalties @ |x|. Returns whether it meets `tol`."""
-    for _ in range(sweeps):
-        worst = 0.0
-        for k in range(len(x)):
-            curvature = hessian[k, k]
-            if curvature > 0:
-                linear = curvature * x[k] - gradient[k]
-                value = (linear - min(max(linear, -penalties[k]), penalties[k])) / curvature
-                if value != x[k]:
-                    worst = max(worst, abs(value - x[k]) * curvature)
-                    add_multiple(at(gradient, 0), value - x[k], at(hessian, k * len(x)), len(x))
-                    x[k] = value
-        if worst <= tol:
-            return True
-    return False

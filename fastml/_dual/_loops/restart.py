@@ -2,7 +2,7 @@
 
 from fastml._arrays import Array
 from fastml._dual._loops.variables import Variables, is_free
-from fastml._jit.decorators import inlined, native
+from fastml._jit.decorators import also_compiled, native
 
 _ROUNDING = 1e-14
 _FEW_AT_BOUND = 0.25  # for each free variable
@@ -24,7 +24,7 @@ def rebalance(alpha: Array, low: Array, high: Array) -> None:
                     excess -= cut
 
 
-@inlined
+@also_compiled
 def follows_bounds(bound: int, free: int) -> bool:
     """Whether a solution grows with its bounds. With few variables at one, it hardly moves."""
     return bound > _FEW_AT_BOUND * free

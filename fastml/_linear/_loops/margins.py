@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from fastml._algebra._loops.rows import ROW_BYTES, Rows, add_row, prefetch_row, row_dot
 from fastml._arrays import Array
-from fastml._jit.decorators import inlined, native
+from fastml._jit.decorators import helper, inlined, native, with_compiled_methods
 from fastml._jit.pointers import at, at_address, on_stack, prefetch
 from fastml._jit.simd import (
     ROW_LANES,
@@ -36,6 +36,7 @@ _AHEAD = 3  # rows fetched early; wide ones take long
 LEAST_SMOOTHING = 1e-200  # an empty row's dual goes straight to its limit
 
 
+@with_compiled_methods
 class MarginRows(NamedTuple):
     """A dual may reach `bound` on its target's side of zero, and `opposite_bound` on the other.
 
@@ -49,6 +50,11 @@ class MarginRows(NamedTuple):
     diagonal: float
     bound: float
     opposite_bound: float
+
+    def take_steps(
+        self, X: Rows, order: Array, state: "CoordinateState", slack: float, sums: Array
+    ) -> None:
+        _coordinate_steps(X, order, self, state, slack, sums)
 
 
 class RowState(NamedTuple):
@@ -215,8 +221,8 @@ def curvature_changes(
     sums[1] += changed
 
 
-@native
-def coordinate_steps(
+@helper
+def _coordinate_steps(
     X: Rows, order: Array, margin: MarginRows, state: CoordinateState, slack: float, sums: Array
 ) -> None:
     """Take a step in the dual of each row in `order`.

@@ -2,14 +2,14 @@
 
 A row's loss is  max over classes k of  [k is wrong] + score[k] - score[own].  Its dual is
 e[own] - u for a point u of the simplex. Scores and duals have shape (classes, rows), and `work`
-has two numbers per class. In a shared loop, it follows the part's sums.
+has two numbers per class. It follows a loop's sums.
 """
 
 from typing import NamedTuple
 
 from fastml._algebra._loops.rows import Rows, add_row, row_dot
 from fastml._arrays import Array
-from fastml._jit.decorators import helper, native
+from fastml._jit.decorators import helper, with_compiled_methods
 from fastml._jit.pointers import Pointer, at, at_address
 from fastml._linear._loops.margins import LEAST_SMOOTHING, CoordinateState, RowState
 from fastml._runtime._loops.sharing import Part, shared
@@ -17,9 +17,15 @@ from fastml._runtime._loops.sharing import Part, shared
 SUMS = 3
 
 
+@with_compiled_methods
 class LabelledRows(NamedTuple):
     labels: Array
     costs: Array
+
+    def take_steps(
+        self, X: Rows, order: Array, state: CoordinateState, slack: float, sums: Array
+    ) -> None:
+        _coordinate_steps(X, order, self, state, slack, sums)
 
 
 @helper
@@ -115,14 +121,13 @@ def advance(part: Part, rows: LabelledRows, state: RowState, length: float) -> N
             moves[k, row], duals[k, row] = rows.costs[row] * (new[k] - duals[k, row]), new[k]
 
 
-@native
-def coordinate_steps(
-    X: Rows, order: Array, rows: LabelledRows, state: CoordinateState, slack: float,
-    work: Array, sums: Array,
-) -> None:  # fmt: skip
+@helper
+def _coordinate_steps(
+    X: Rows, order: Array, rows: LabelledRows, state: CoordinateState, slack: float, sums: Array
+) -> None:
     lengths, bias, features, coefs, duals = state
     classes, pitch = duals.shape
-    scores, new = at(work, 0), at(work, classes)
+    scores, new = at(sums, SUMS), at(sums, SUMS + classes)
     for place in range(len(order)):
         row = order[place]
         own, cost, best_other = rows.labels[row], rows.costs[row], -1e308

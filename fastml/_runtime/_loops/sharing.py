@@ -115,4 +115,6 @@ def shared(loop: Compiled) -> Compiled:
     post.__module__ = loop.__module__
     post.__qualname__ = f"{loop.__module__.rpartition('.')[2]}_{loop.__qualname__}"
     post.__name__ = loop.__name__
-    return native(post)
+    posting = native(post)
+    vars(posting)["for_one_part"] = compiled
+    return posting

@@ -1,0 +1,103 @@
+"""The epochs of dual coordinate descent, from one check of the gap to the next."""
+
+from math import inf
+from typing import NamedTuple
+
+from fastml._algebra._loops.rows import Rows
+from fastml._algebra._loops.vectors import dot
+from fastml._arrays import Array
+from fastml._jit.decorators import as_helper, helper, native
+from fastml._jit.pointers import at
+from fastml._linear._loops import shuffling
+from fastml._linear._loops.margins import CoordinateState, MarginRows
+from fastml._linear._loops.simplex import LabelledRows
+
+# The rows that are not shrunk, the next one's place among them, and the epochs since a check.
+ACTIVE, _PLACE, UNCHECKED, _EPOCHS, COUNTS = range(5)
+PASSES, SLACK, _LAST_GAPS, _SQUARED_LENGTH, NUMBERS = range(5)
+_CHEAPEST_EPOCH = 0.05  # of a pass: what a shrunk epoch counts as, at least
+_EPOCHS_PER_CHECK = 40  # so that rows shrunk by mistake come back
+_SLACK_SHARE = 0.2  # of the last epoch's largest move
+_CAUTION = 1.2  # in predicting the gap; a check that fails costs a pass and all shrinking
+_PLAIN_PASSES = 10  # a fit that is slower to converge takes longer steps
+
+_shuffle = as_helper(shuffling.shuffle)
+
+
+class Epochs(NamedTuple):
+    """`order` starts with the active rows.
+
+    The intercepts follow the duals only by a `share`, and `implied` are those of the duals.
+    """
+
+    order: Array
+    counts: Array
+    numbers: Array
+    sums: Array  # of the epoch, as `take_steps` makes them
+    implied: Array
+    before: Array  # scratch, for the intercepts
+    share: float
+    over_relaxation: float
+    most_passes: float
+    seed: int
+
+
+@helper
+def _end_epoch(state: CoordinateState, epochs: Epochs) -> float:
+    """Drop the shrunk rows. Returns about the gap that a check would find."""
+    order, counts, numbers = epochs.order, epochs.counts, epochs.numbers
+    gaps, largest_move = epochs.sums[0], epochs.sums[1]
+    passes = numbers[PASSES] + max(_CHEAPEST_EPOCH, counts[ACTIVE] / len(order))
+    for row in range(len(state.lengths) if numbers[PASSES] < _PLAIN_PASSES <= passes else 0):
+        state.lengths[row] /= epochs.over_relaxation
+    kept = 0
+    for place in range(counts[ACTIVE]):
+        row = order[kept] = order[place]
+        kept += row >= 0
+    counts[ACTIVE], counts[_PLACE] = kept, 0
+    counts[UNCHECKED], counts[_EPOCHS] = counts[UNCHECKED] + 1, counts[_EPOCHS] + 1
+    # The rows' gaps were met during the epoch, and have since fallen by about an epoch's gain.
+    gain = _CAUTION * gaps / numbers[_LAST_GAPS] if 0 < _CAUTION * gaps < numbers[_LAST_GAPS] else 1
+    numbers[PASSES], numbers[SLACK], numbers[_LAST_GAPS] = passes, _SLACK_SHARE * largest_move, gaps
+    return float(gain * gaps)
+
+
+@helper
+def _is_check_due(
+    state: CoordinateState, epochs: Epochs, gap: float, target_gap: float, objective: float
+) -> bool:
+    counts, numbers, coefs = epochs.counts, epochs.numbers, state.coefs
+    if objective == inf:  # the weights stand in for it
+        if counts[_EPOCHS] & (counts[_EPOCHS] - 1) == 0:  # they may take longer than an epoch
+            numbers[_SQUARED_LENGTH] = dot(at(coefs, 0), at(coefs, 0), coefs.size)
+        objective = numbers[_SQUARED_LENGTH]
+    is_late = counts[UNCHECKED] == _EPOCHS_PER_CHECK or numbers[PASSES] >= epochs.most_passes
+    return bool(is_late or not gap > target_gap * objective)
+
+
+@native
+def run_epochs(
+    X: Rows, rows: MarginRows | LabelledRows, state: CoordinateState, epochs: Epochs,
+    most_steps: int, target_gap: float, objective: float,
+) -> bool:  # fmt: skip
+    """Returns whether a check is due. If not, the next call goes on. `objective` may be inf."""
+    order, counts, numbers, sums, implied, before, share, _, _, seed = epochs
+    coefs, constant = state.coefs, state.features
+    while most_steps > 0:
+        first, stop = counts[_PLACE], min(counts[_PLACE] + most_steps, counts[ACTIVE])
+        if first == 0:
+            sums[0] = sums[1] = 0
+            _shuffle(order[: counts[ACTIVE]], seed + (counts[_EPOCHS] << 32))
+            for output in range(len(coefs)):
+                coefs[output, constant] += share * (implied[output] - coefs[output, constant])
+        for output in range(len(coefs)):
+            before[output] = coefs[output, constant]
+        rows.take_steps(X, order[first:stop], state, numbers[SLACK], sums)
+        for output in range(len(coefs)):
+            implied[output] += (coefs[output, constant] - before[output]) / share
+        counts[_PLACE], most_steps = stop, most_steps - (stop - first)
+        if stop == counts[ACTIVE]:
+            gap = _end_epoch(state, epochs)
+            if _is_check_due(state, epochs, gap, target_gap, objective):
+                return True
+    return False
