@@ -95,6 +95,20 @@ class LinearMachine(LinearModel, metaclass=ABCMeta):
         self, examples: Examples, tasks: Sequence[Task], start: Array | None
     ) -> tuple[Array, list[Result]]:
         """All the tasks' coefficients, one above the other, and their results."""
+        features = examples.design.features
+        if not isinstance(examples, Part) or examples.design.entries >= features:
+            return self._run(examples, tasks, start)
+        # With so few entries, the passes over all weights would take most of the time.
+        fewer, kept = examples.without_unused_features()
+        kept = np.append(kept, features)
+        some, results = self._run(fewer, tasks, None if start is None else start[:, kept])
+        coefs = np.zeros((len(some), features + 1))
+        coefs[:, kept] = some
+        return coefs, results
+
+    def _run(
+        self, examples: Examples, tasks: Sequence[Task], start: Array | None
+    ) -> tuple[Array, list[Result]]:
         design, local = examples.design, isinstance(examples, Part)
         if start is not None:
             duals = getattr(self, "_duals", None)

@@ -4,14 +4,15 @@ The method is that of Hsieh et al. (2008), and of Keerthi et al. (2008) for seve
 
 The intercept is a feature that every row has. Where it is a large part of their length, as for
 normalised texts, it would shorten every step. So it is held back by a proximal term, which is
-centred afresh after each epoch, and it follows the duals only by a share of their moves.
+centred afresh after each epoch, and it follows the duals only by a share of their moves. For a free
+intercept this is the method of multipliers, on the constraint that the duals sum to zero.
 """
 
 import math
 
 import numpy as np
 
-from fastml._arrays import Array, dot, inner, nonzero_places
+from fastml._arrays import Array, inner, nonzero_places
 from fastml._linear._loops import coordinate as loops
 from fastml._linear._loops.margins import CoordinateState
 from fastml._linear._loops.simplex import SUMS
@@ -21,6 +22,8 @@ from fastml._linear.objective import ConvergenceMonitor
 
 _MOST_PASSES = 300  # over all rows; by then Newton's method would have finished
 _TRIAL_PASSES, _HOPELESS_GAP = 60, 0.3  # still that far off by then, its progress is too slow
+# Of a squared loss in the average weight. On tall rows the passes grow with it, and Newton's do not.
+_MOST_CURVATURE = 30
 _INTERCEPT_LENGTH = 0.05  # of the rows' mean squared length
 _LOSS_OVER_PROXIMAL = 20  # in curvature; a stronger proximal term would itself slow the intercept
 _OVER_RELAXATION = 1.5  # any factor under 2 still lowers the objective
@@ -37,19 +40,30 @@ def solve_by_coordinates(
     """Set `coefs` from the loss's duals, and improve both. Returns False if it gives up."""
     if monitor.max_iter < 2:
         return False
-    size = len(penalties)
-    w, lengths = coefs[:, :size], design.squared_lengths()
-    bias = 1 / penalties[-1] if size > design.features else 0.0
-    w[:] = loss.dual_sum()[:, :size] / penalties
-    wanted = max(_INTERCEPT_LENGTH * lengths.mean(), _LOSS_OVER_PROXIMAL / loss.mass)
-    share = wanted / bias if wanted < bias else 1.0
-    state = CoordinateState(lengths, share * bias, design.features, coefs, loss.duals)
-    intercepts, all_rows = coefs[:, design.features], nonzero_places(loss.costs[: design.rows])
+    size, features, is_free = len(penalties), design.features, loss.centre is not None
+    mean_length = float((lengths := design.squared_lengths()).mean())
+    if loss.smooth and not design.is_wide and loss.mass * mean_length > _MOST_CURVATURE * features:
+        return False
+    w, dual_sum = coefs[:, :size], loss.dual_sum()
+    np.divide(dual_sum[:, :size], penalties, out=w, where=penalties > 0)
+    penalty = float(penalties[-1]) if size > features else math.inf
+    bias = max(_INTERCEPT_LENGTH * mean_length, _LOSS_OVER_PROXIMAL / loss.mass)
+    bias = bias if is_free else min(bias, 1 / penalty)
+    state = CoordinateState(lengths, bias, features, coefs, loss.duals)
+    all_rows = nonzero_places(loss.costs[: design.rows])
     epochs = loops.Epochs(
-        all_rows.copy(), np.zeros(loops.COUNTS, np.int64), np.zeros(loops.NUMBERS),
-        np.zeros(SUMS + 2 * loss.outputs), intercepts.copy(), np.empty(loss.outputs), float(share),
-        _OVER_RELAXATION, float(min(_MOST_PASSES, monitor.max_iter / 2)), seed,
-    )  # fmt: skip
+        order=all_rows.copy(),
+        counts=np.zeros(loops.COUNTS, np.int64),
+        numbers=np.zeros(loops.NUMBERS),
+        sums=np.zeros(SUMS + 2 * loss.outputs),
+        totals=dual_sum[:, features].copy(),
+        before=np.empty(loss.outputs),
+        intercept_penalty=float(penalties[-1]),
+        free_scale=float(loss.score_scale * is_free),
+        over_relaxation=_OVER_RELAXATION,
+        most_passes=float(min(_MOST_PASSES, monitor.max_iter / 2)),
+        seed=seed,
+    )
     epochs.counts[loops.ACTIVE], epochs.numbers[loops.SLACK] = len(all_rows), math.inf
     steps = design.rows_at_once(extra_cost=(design.row_entries + 30) * (loss.outputs - 1))
     while True:
@@ -62,9 +76,12 @@ def solve_by_coordinates(
         exhausted = passes >= epochs.most_passes or monitor.exhausted
         if is_due or exhausted:
             loss.score(coefs, loss.scores)
-            (value, gap), lag = loss.value_and_gap(), epochs.implied - intercepts
-            gap += penalties[-1] * dot(lag, lag) / 2
-            if monitor.record(coefs, value + inner(w, penalties * w) / 2, gap):
+            (value, gap), slopes = loss.value_and_gap(), penalties * w
+            if size > features:  # only the intercepts differ from what the duals make them
+                gradient = np.zeros(w.shape)
+                gradient[:, -1] = slopes[:, -1] - epochs.totals
+                gap += loss.gradient_gap(gradient, penalties, w)
+            if monitor.record(coefs, value + inner(w, slopes) / 2, gap):
                 return True
             if exhausted or (passes >= _TRIAL_PASSES and monitor.gap > _HOPELESS_GAP):
                 return False

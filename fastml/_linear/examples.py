@@ -7,8 +7,9 @@ from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
+import scipy.sparse as sp
 
-from fastml._arrays import Array, Matrix, is_uniform
+from fastml._arrays import Array, Matrix, is_uniform, nonzero_places
 from fastml._linear.design import DataShape, Design, DesignOperator
 from fastml._linear.losses import Loss, LossWithHessian
 from fastml._runtime.threads import ThreadPool
@@ -107,6 +108,17 @@ class Part(Examples):
         assert isinstance(self.design, Design)
         rows = self.every(step)
         return Part(self.design.take(rows), self.y[rows], self.weights[rows], self.classes)
+
+    def without_unused_features(self) -> "tuple[Part, Array]":
+        """For sparse rows. Also returns the features that are kept, with the first in any case."""
+        X = self.X
+        assert not isinstance(X, np.ndarray)
+        places = np.zeros(X.shape[1], X.indices.dtype)
+        places[X.indices] = places[0] = 1
+        kept = nonzero_places(places)
+        places[kept] = np.arange(len(kept))
+        X = sp.csr_array((X.data, places[X.indices], X.indptr), shape=(X.shape[0], len(kept)))
+        return replace(self, design=Design(X, self.design.pool)), kept
 
     def by_class(self, names: Array, table: Array) -> Array:
         """A table with an entry for each of the sorted `names`, cut down to this part's classes."""

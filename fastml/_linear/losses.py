@@ -8,7 +8,7 @@ from types import ModuleType
 
 import numpy as np
 
-from fastml._arrays import Array, dot, nonzero_places, scattered, uniform
+from fastml._arrays import Array, dot, inner, nonzero_places, scattered, uniform
 from fastml._jit.simd import ROW_LANES
 from fastml._linear._loops import margins, simplex
 from fastml._linear._loops.margins import RowState
@@ -43,6 +43,13 @@ class SmoothedLoss(ABC):
         """Turn a search direction for centred columns into one for the columns as they are."""
         if self.centre is not None:
             move[:, -1] -= np.einsum("ij,j->i", move[:, :-1], self.centre)
+
+    def gradient_gap(self, gradient: Array, penalties: Array, coefs: Array) -> float:
+        """The part of the duality gap that is not the loss's own, under an L2 penalty."""
+        if self.centre is None:
+            return inner(gradient, gradient / penalties) / 2
+        centred = self.centred(gradient)[:, :-1]
+        return inner(centred, centred) / 2 + self.intercept_gap(gradient, coefs)
 
     def intercept_gap(self, gradient: Array, coefs: Array) -> float:
         """An allowance in the gap while a free intercept's duals do not yet sum to zero."""

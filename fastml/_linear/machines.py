@@ -23,7 +23,7 @@ from fastml._runtime.progress import Reporter
 
 _NARROW = 512  # weights; beyond, a Hessian costs more than many passes of coordinate descent
 _PASSES_PER_STEP = 3  # coordinate descent needs about so many for the gain of one Newton step
-_CYCLES_PER_PASS, _CYCLES_PER_ROW = 200_000, 40  # in Python, and beside the row's entries
+_CYCLES_PER_PASS, _CYCLES_PER_ROW = 200_000, 40  # a share of the checks; beside the row's entries
 _THINNING = 16  # the sample's whole fit then costs about one step on all rows
 _THINNED_ENTRIES = 1 << 23  # the most that are copied for a first, rough solution
 _THINNED_ROWS, _ROWS_PER_WEIGHT = 2000, 30  # the fewest whose solution is a useful start
@@ -105,9 +105,10 @@ def _minimise(
 ) -> tuple[SmoothedLoss, ConvergenceMonitor]:
     design, penalty = examples.design, task.penalty
     penalties, start = penalty.factors(design.features), task.start.coefs
-    # Coordinate descent needs the rows at hand, and knows no free intercept.
-    newton_only = not isinstance(design, Design) or penalty.free_intercept
-    newton_only |= _is_narrow(design, len(penalties)) and not isinstance(task.loss, CrammerSinger)
+    is_narrow = _is_narrow(design, len(penalties))
+    # A Hessian for all classes at once is costly, even for narrow rows.
+    is_joint = isinstance(task.loss, CrammerSinger) and not penalty.free_intercept
+    newton_only = not isinstance(design, Design) or (is_narrow and not is_joint)
     if start is None and newton_only and factor == 1:
         start = _from_fewer_rows(examples, task)
     loss = examples.loss(
@@ -124,7 +125,7 @@ def _minimise(
         loss.set_duals(task.start.duals)
 
     if (
-        newton_only
+        is_narrow
         and task.start.duals is None
         and is_small(loss, factor)
         and solve_small_problem(loss, coefs, penalties, monitor, l1=penalty.l1)
@@ -179,5 +180,9 @@ def _intercept_spoils(
     slope = penalty.on_intercept * (len(coefs) if penalty.l1 else float(abs(coefs[:, -1]).sum()))
     if slope * distance <= threshold:
         return False
-    free = replace(_rough(task, Start(coefs)), penalty=Penalty(penalty.l1, math.inf))
-    return value - float(_minimise(examples, free, 1.0)[0].value_and_gap()[0]) > threshold
+    by_coordinates = not (penalty.l1 or _is_narrow(examples.design, coefs.shape[1]))
+    start = Start() if by_coordinates else Start(coefs)
+    free = replace(_rough(task, start), penalty=Penalty(penalty.l1, math.inf))
+    monitor = _minimise(examples, free, 1.0)[1]
+    free_value = monitor.lowest - free.penalty.of(monitor.coefs[:, : coefs.shape[1]])
+    return value - free_value > threshold

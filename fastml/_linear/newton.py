@@ -51,12 +51,8 @@ class _Problem:
     def evaluate(self) -> tuple[float, float, float]:
         loss, w, penalties = self._loss, self._weights, self._penalties
         (value, loss_gap), slopes = loss.value_and_gap(), penalties * w
-        gradient = self._gradient = slopes - self._dual_sum
-        if loss.centre is None:
-            gap = inner(gradient, gradient / penalties) / 2
-        else:
-            centred = loss.centred(gradient)[:, :-1]
-            gap = inner(centred, centred) / 2 + loss.intercept_gap(gradient, w)
+        self._gradient = slopes - self._dual_sum
+        gap = loss.gradient_gap(self._gradient, penalties, w)
         objective = value + inner(w, slopes) / 2 + self._intercept_cost * w[0, -1]
         return objective, loss_gap, loss_gap + gap
 

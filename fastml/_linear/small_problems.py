@@ -8,10 +8,11 @@ from typing import TypeGuard
 
 import numpy as np
 
-from fastml._arrays import Array, address_of, as_dense, read_only
+from fastml._arrays import Array, address_of, as_dense, dot, read_only
 from fastml._linear._loops import passes
 from fastml._linear._loops import small_problems as loops
 from fastml._linear.design import Design, Products
+from fastml._linear.directions import least_curvature
 from fastml._linear.lasso import model_of
 from fastml._linear.losses import MarginLoss, SmoothedLoss
 from fastml._linear.newton import smoothing_of
@@ -26,7 +27,7 @@ def is_small(loss: SmoothedLoss, thinning: float) -> TypeGuard[MarginLoss]:
     """A sample is judged by the whole, since it would not repay a second compilation."""
     rows, features = thinning * loss.design.rows, loss.design.features
     cycles = rows * (_CYCLES_PER_ROW + features + features**2 / _PRODUCTS_PER_CYCLE)
-    return cycles <= _MOST_CYCLES and isinstance(loss, MarginLoss) and loss.centre is None
+    return cycles <= _MOST_CYCLES and isinstance(loss, MarginLoss)
 
 
 def solve_small_problem(
@@ -43,6 +44,7 @@ def solve_small_problem(
     if gap == math.inf:  # the general solver names what has overflowed
         return False
     coefs[:], loss.duals[:] = problem.vectors[loops.BEST], problem.row_vectors[loops.DUALS]
+    loss.uncentre(coefs[:, : len(penalties)])
     monitor.iterations += int(steps)
     return monitor.record(coefs, objective, gap * objective) or steps < _MOST_STEPS
 
@@ -54,12 +56,18 @@ def _problem_of(
     assert isinstance(design, Design)
     vectors, numbers = np.zeros((loops.VECTORS, design.coef_size)), np.zeros(loops.NUMBERS)
     vectors[loops.COEFS], vectors[loops.PENALTIES, :size] = coefs, penalties
+    X = as_dense(design.X).astype(np.float64, copy=False)  # so that one compilation serves all
+    if loss.centre is not None:
+        X = X - loss.centre
+        vectors[loops.COEFS, design.features] += dot(coefs[0, : design.features], loss.centre)
     columns = np.arange(design.features)
     height, pitch = Products(columns, None, with_targets=False).shape
     return loops.SmallProblem(
-        X=read_only(as_dense(design.X).astype(np.float64, copy=False)),  # one form to compile
+        X=read_only(X),
         margin=loss.compiled,
         goal=goal,
+        score_scale=float(loss.score_scale),
+        least_curvature=least_curvature(loss),
         vectors=vectors,
         row_vectors=np.zeros((loops.ROW_VECTORS, *loss.duals.shape)),
         numbers=numbers,

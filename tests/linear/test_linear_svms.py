@@ -39,9 +39,10 @@ def peer(model, *data, **changes):
 
 
 def objective(model, X, y):
-    """The primal objective, for a penalised intercept and no weights."""
+    """The primal objective, without weights."""
     weights = np.c_[np.atleast_2d(model.coef_), model.intercept_]
     values, power = X @ weights[:, :-1].T + weights[:, -1], 1 + ("squared" in model.loss)
+    weights[:, -1] *= getattr(model, "penalize_intercept", True)
     penalty = (
         np.abs(weights).sum() if getattr(model, "penalty", "") == "l1" else (weights**2).sum() / 2
     )
@@ -238,6 +239,33 @@ def test_target_a_few_deviations_from_zero_gets_a_warning():
         LinearSVR().fit(*datasets.load_diabetes(return_X_y=True))
 
 
+@pytest.mark.parametrize("model", [model for model in MODELS if "l1" not in str(model)], ids=str)
+@pytest.mark.parametrize("tol", [1e-2, 1e-4])
+def test_coordinate_descent_alone_finds_a_free_intercept(model, tol, monkeypatch):
+    X, y = text_like(1500, 6000, 80)
+    y = y + (np.arange(1500) % 7 == 0) * (2 - y) + 30
+    model = clone(model).set_params(penalize_intercept=False, tol=tol)
+    with monkeypatch.context() as patches:
+        patches.setattr("fastml._linear.machines.solve_by_coordinates", lambda *_: False)
+        by_newton = clone(model).set_params(tol=1e-6).fit(X, y)
+    monkeypatch.setattr("fastml._linear.machines.solve_by_newton", None)
+    reached, least = (objective(own, X, y) for own in (model.fit(X, y), by_newton))
+    assert (reached - least) / reached <= model.gap_ <= tol
+
+
+@EACH
+@pytest.mark.parametrize("warm_start", [False, True])
+def test_unused_features_change_nothing(model, warm_start):
+    X, y = text_like(200, 300, 20)
+    spread = sp.csr_array((X.data, 1 + 50 * X.indices, X.indptr), shape=(200, 15_003))
+    narrow, wide = (clone(model).set_params(warm_start=warm_start) for _ in range(2))
+    for C in 0.5, 1:
+        narrow.set_params(C=C).fit(X, y)
+        wide.set_params(C=C).fit(spread, y)
+    assert np.count_nonzero(wide.coef_) == np.count_nonzero(wide.coef_[..., 1::50])
+    assert_allclose(scores(wide, spread), scores(narrow, X), atol=1e-3)
+
+
 @pytest.mark.parametrize("loss", ["epsilon_insensitive", "squared_epsilon_insensitive"])
 def test_free_intercept_on_constant_and_tiny_targets(loss):
     (X, y), model = wave(1000), LinearSVR(loss=loss, penalize_intercept=False)
@@ -253,6 +281,17 @@ def test_many_categories_are_solved_without_a_factor(monkeypatch):
     y = random.normal(size=2000)[codes] + x + random.normal(size=8000) / 3
     monkeypatch.setattr("fastml._linear.directions.Cholesky", None)
     assert LinearSVR(penalize_intercept=False).fit(X, y).converged_
+
+
+@pytest.mark.parametrize("penalize_intercept", [True, False])
+def test_tall_tables_of_categories_spend_no_passes_on_a_squared_loss(penalize_intercept):
+    random = np.random.default_rng(0)
+    codes = random.integers(0, 100, (8000, 7)) + 100 * np.arange(7)
+    X = sp.csr_array((np.ones(codes.size), codes.ravel(), np.arange(0, codes.size + 1, 7)))
+    y = X @ random.normal(size=700) + random.normal(size=8000) > 0
+    model = LinearSVC(penalize_intercept=penalize_intercept).fit(X, y)
+    assert model.converged_
+    assert model.n_iter_ < 20  # coordinate descent takes over sixty
 
 
 @pytest.mark.parametrize("tol", [0.3, 1e-2, 1e-5])

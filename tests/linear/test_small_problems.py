@@ -28,21 +28,21 @@ def by_the_general_solver(model, *data):
 
 
 def in_one_call(model, *data):
-    """The check of the intercept is left out, since it may make a general fit of its own."""
-    with patch.multiple(machines, solve_by_newton=None, solve_lasso=None, _SPOILED=np.inf):
+    with patch.multiple(machines, solve_by_newton=None, solve_lasso=None):
         return clone(model).fit(*data)
 
 
 @given(
     st.sampled_from(SMALL), st.integers(9, 200), st.integers(1, 40), st.sampled_from([0.01, 1, 30]),
-    st.sampled_from([np.asarray, np.float32, sp.csr_array]), st.booleans(), st.integers(0, 99),
+    st.sampled_from([np.asarray, np.float32, sp.csr_array]), st.integers(0, 2), st.integers(0, 99),
 )  # fmt: skip
-def test_both_paths_find_the_same_model(model, rows, features, C, form, fit_intercept, seed):
+def test_both_paths_find_the_same_model(model, rows, features, C, form, intercept, seed):
     random = np.random.default_rng(seed)
     X, y = random.normal(size=(rows, features)), np.arange(rows) % 3
     weights = np.r_[1, 1, 1, random.integers(0, 3, rows - 3)] if seed % 2 else None
     X[:, 0] += y
-    model = clone(model).set_params(C=C, fit_intercept=fit_intercept)
+    model = clone(model).set_params(C=C, fit_intercept=intercept > 0)
+    model.set_params(penalize_intercept=intercept < 2)
     small, general = (
         fit(model, form(X), y, weights) for fit in (in_one_call, by_the_general_solver)
     )

@@ -25,18 +25,16 @@ _shuffle = as_helper(shuffling.shuffle)
 
 
 class Epochs(NamedTuple):
-    """`order` starts with the active rows.
-
-    The intercepts follow the duals only by a `share`, and `implied` are those of the duals.
-    """
+    """`order` starts with the active rows. `totals` has each output's sum of cost x dual."""
 
     order: Array
     counts: Array
     numbers: Array
     sums: Array  # of the epoch, as `take_steps` makes them
-    implied: Array
+    totals: Array
     before: Array  # scratch, for the intercepts
-    share: float
+    intercept_penalty: float
+    free_scale: float  # the gap for each unit of `totals`, if the intercept is free
     over_relaxation: float
     most_passes: float
     seed: int
@@ -71,6 +69,8 @@ def _is_check_due(
         if counts[_EPOCHS] & (counts[_EPOCHS] - 1) == 0:  # they may take longer than an epoch
             numbers[_SQUARED_LENGTH] = dot(at(coefs, 0), at(coefs, 0), coefs.size)
         objective = numbers[_SQUARED_LENGTH]
+    for output in range(len(coefs)):
+        gap += epochs.free_scale * abs(epochs.totals[output])
     is_late = counts[UNCHECKED] == _EPOCHS_PER_CHECK or numbers[PASSES] >= epochs.most_passes
     return bool(is_late or not gap > target_gap * objective)
 
@@ -81,7 +81,7 @@ def run_epochs(
     most_steps: int, target_gap: float, objective: float,
 ) -> bool:  # fmt: skip
     """Returns whether a check is due. If not, the next call goes on. `objective` may be inf."""
-    order, counts, numbers, sums, implied, before, share, _, _, seed = epochs
+    order, counts, numbers, sums, totals, before, penalty, _, _, _, seed = epochs
     coefs, constant = state.coefs, state.features
     while most_steps > 0:
         first, stop = counts[_PLACE], min(counts[_PLACE] + most_steps, counts[ACTIVE])
@@ -89,12 +89,13 @@ def run_epochs(
             sums[0] = sums[1] = 0
             _shuffle(order[: counts[ACTIVE]], seed + (counts[_EPOCHS] << 32))
             for output in range(len(coefs)):
-                coefs[output, constant] += share * (implied[output] - coefs[output, constant])
+                slope = totals[output] - penalty * coefs[output, constant]
+                coefs[output, constant] += state.bias * slope
         for output in range(len(coefs)):
             before[output] = coefs[output, constant]
         rows.take_steps(X, order[first:stop], state, numbers[SLACK], sums)
-        for output in range(len(coefs)):
-            implied[output] += (coefs[output, constant] - before[output]) / share
+        for output in range(len(coefs) if state.bias else 0):
+            totals[output] += (coefs[output, constant] - before[output]) / state.bias
         counts[_PLACE], most_steps = stop, most_steps - (stop - first)
         if stop == counts[ACTIVE]:
             gap = _end_epoch(state, epochs)

@@ -43,7 +43,7 @@ class Goal(NamedTuple):
 
 @with_compiled_methods
 class SmallProblem(NamedTuple):
-    """A `newton.Problem` of dense rows, whose intercept, if any, is penalised.
+    """A `newton.Problem` of dense rows, which are centred if the intercept is free.
 
     The arrays from `vectors` to `products` start as zeros, apart from the COEFS and PENALTIES.
     Those from `products` to `stage` are as `add_dense_products` takes them.
@@ -52,6 +52,8 @@ class SmallProblem(NamedTuple):
     X: Array
     margin: MarginRows
     goal: Goal
+    score_scale: float  # as in `SmoothedLoss`
+    least_curvature: float  # of a free intercept, for a smoothing of one
     vectors: Array  # each laid out as a `coef`
     row_vectors: Array  # [vector, output, row]
     numbers: Array
@@ -80,8 +82,15 @@ class SmallProblem(NamedTuple):
             slope = vectors[PENALTIES, k] * vectors[COEFS, k]
             gradient = vectors[_GRADIENT, k] = slope - vectors[_DUAL_SUM, k]
             penalty += slope * vectors[COEFS, k]
-            gap += gradient * (gradient / vectors[PENALTIES, k])
-        return self.numbers[0] + penalty / 2, self.numbers[1], self.numbers[1] + gap / 2
+            gap += gradient * (gradient / vectors[PENALTIES, k]) if vectors[PENALTIES, k] else 0.0
+        loss, loss_gap = self.numbers[0], self.numbers[1]
+        return loss + penalty / 2, loss_gap, loss_gap + gap / 2 + self.intercept_gap()
+
+    def intercept_gap(self) -> float:
+        vectors, last = self.vectors, len(self.hessian) - 1
+        if vectors[PENALTIES, last]:
+            return 0.0
+        return float(abs(vectors[_DUAL_SUM, last]) * (self.score_scale + abs(vectors[COEFS, last])))
 
     def record(self, objective: float, gap: float) -> bool:
         """As `ConvergenceMonitor` does. The GAP is infinite if a number has overflowed."""
@@ -135,8 +144,9 @@ class SmallProblem(NamedTuple):
     def find_direction(self) -> float:
         self.fill_hessian()
         factor, vectors, size = self.hessian, self.vectors, len(self.hessian)
+        least = self.least_curvature / (self.numbers[_SMOOTHING] or 1.0)
         for k in range(size):
-            factor[k, k] += vectors[PENALTIES, k]
+            factor[k, k] += vectors[PENALTIES, k] or least
             vectors[_DIRECTION, k] = -vectors[_GRADIENT, k]
         _factor_rows(factor, 0, size)
         direction = at(vectors[_DIRECTION], 0)
@@ -187,10 +197,10 @@ class SmallLasso(NamedTuple):
     def objective_and_gap(self, inflation: float) -> tuple[float, float]:
         problem, vectors = self.problem, self.problem.vectors
         _value_and_gap(*problem.all_rows())
-        found: tuple[float, float] = _objective_and_gap(
+        objective, gap = _objective_and_gap(
             problem.numbers[0], vectors[COEFS], vectors[PENALTIES], inflation, vectors[_DUAL_SUM]
         )
-        return found
+        return objective, gap + problem.intercept_gap()
 
     def record(self, objective: float, gap: float) -> bool:
         return self.problem.record(objective, gap)
