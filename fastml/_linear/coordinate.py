@@ -22,8 +22,7 @@ from fastml._linear.objective import ConvergenceMonitor
 
 _MOST_PASSES = 300  # over all rows; by then Newton's method would have finished
 _TRIAL_PASSES, _HOPELESS_GAP = 60, 0.3  # still that far off by then, its progress is too slow
-# Of a squared loss in the average weight. On tall rows the passes grow with it, and Newton's do not.
-_MOST_CURVATURE = 30
+_MOST_CURVATURE = 30  # of a squared loss in the average weight; on tall rows, passes grow with it
 _INTERCEPT_LENGTH = 0.05  # of the rows' mean squared length
 _LOSS_OVER_PROXIMAL = 20  # in curvature; a stronger proximal term would itself slow the intercept
 _OVER_RELAXATION = 1.5  # any factor under 2 still lowers the objective

@@ -20,12 +20,12 @@ _CROWDED = 0.9  # of a working set; beyond, the features in use would keep new o
 def solve_lasso(
     loss: MarginLoss, coefs: Array, penalties: Array, monitor: ConvergenceMonitor
 ) -> None:
-    problem, inflation = _Problem(loss, coefs, penalties, monitor), 1.0
-    # Where rows may be separable, the first steps would otherwise take up far too many features.
-    if loss.design.is_wide and not coefs.any() and monitor.iterations == 0:
-        largest = float(np.abs(problem.correlations[: loss.design.features]).max())
-        inflation = max(1.0, largest / loops.EASING)
-    loops.minimise(problem, inflation)
+    is_eased = starts_eased(loss, coefs, monitor)
+    loops.minimise(_Problem(loss, coefs, penalties, monitor), is_eased)
+
+
+def starts_eased(loss: MarginLoss, coefs: Array, monitor: ConvergenceMonitor) -> bool:
+    return loss.design.is_wide and not coefs.any() and monitor.iterations == 0
 
 
 def model_of(hessian: Array, penalties: Array, x: Array, gradient: Array) -> loops.Model:
@@ -45,7 +45,7 @@ class _Problem:
         self._advance(0.0)
 
     def objective_and_gap(self, inflation: float) -> tuple[float, float]:
-        w, correlations = self._weights, self.correlations
+        w, correlations = self._weights, self._correlations
         objective, gap = loops.objective_and_gap(
             self._value, w, self._penalties, inflation, correlations
         )
@@ -53,6 +53,9 @@ class _Problem:
 
     def record(self, objective: float, gap: float) -> bool:
         return self._monitor.record(self._coefs, objective, gap)
+
+    def largest_correlation(self) -> float:
+        return float(np.abs(self._correlations[: self._loss.design.features]).max())
 
     def find_move(self, inflation: float) -> float:
         loss, design, size = self._loss, self._loss.design, len(self._penalties)
@@ -63,7 +66,7 @@ class _Problem:
         )
         hessian = np.ascontiguousarray(products[: len(chosen), : len(chosen)])
         require_squarable(hessian.diagonal())
-        start, correlations = self._weights[chosen], self.correlations[chosen]
+        start, correlations = self._weights[chosen], self._correlations[chosen]
         model = model_of(hessian, inflation * self._penalties[chosen], start.copy(), -correlations)
         tol = loops.prepare(model, loss.costs.max())
         for _ in range(loops.ROUNDS):
@@ -88,13 +91,13 @@ class _Problem:
     def _advance(self, length: float) -> None:
         loss = self._loss
         self._dual_sum += loss.advance(length)[0, : len(self._dual_sum)]
-        self._value, self.correlations = loss.value_and_gap()[0], loss.centred(self._dual_sum)
+        self._value, self._correlations = loss.value_and_gap()[0], loss.centred(self._dual_sum)
 
     def _working_set(self, inflation: float) -> Array:
         """The features in use and the worst violators. If too many are in use, the worst of all."""
         features = self._loss.design.features
         listed, ranks = np.empty(features, np.int64), np.empty(features)
-        count = loops.list_candidates(self._weights, inflation, self.correlations, listed, ranks)
+        count = loops.list_candidates(self._weights, inflation, self._correlations, listed, ranks)
         listed, ranks = listed[:count], ranks[:count]
         in_use = int(np.count_nonzero(used := self._weights[listed] != 0))
         room = min(LARGEST_MATRIX - 1, max(_FIRST_SET, 2 * in_use))

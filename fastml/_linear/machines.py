@@ -126,7 +126,6 @@ def _minimise(
 
     if (
         is_narrow
-        and task.start.duals is None
         and is_small(loss, factor)
         and solve_small_problem(loss, coefs, penalties, monitor, l1=penalty.l1)
     ):
@@ -180,8 +179,11 @@ def _intercept_spoils(
     slope = penalty.on_intercept * (len(coefs) if penalty.l1 else float(abs(coefs[:, -1]).sum()))
     if slope * distance <= threshold:
         return False
-    by_coordinates = not (penalty.l1 or _is_narrow(examples.design, coefs.shape[1]))
-    start = Start() if by_coordinates else Start(coefs)
+    start = Start(coefs)
+    if not (penalty.l1 or _is_narrow(examples.design, coefs.shape[1])):  # by coordinate descent
+        constant = np.zeros(coefs.shape)
+        constant[:, -1] = task.baseline.mean  # its gap cannot see a distant intercept
+        start = Start(constant, duals=np.zeros((1, 1)))
     free = replace(_rough(task, start), penalty=Penalty(penalty.l1, math.inf))
     monitor = _minimise(examples, free, 1.0)[1]
     free_value = monitor.lowest - free.penalty.of(monitor.coefs[:, : coefs.shape[1]])

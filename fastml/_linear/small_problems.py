@@ -13,7 +13,7 @@ from fastml._linear._loops import passes
 from fastml._linear._loops import small_problems as loops
 from fastml._linear.design import Design, Products
 from fastml._linear.directions import least_curvature
-from fastml._linear.lasso import model_of
+from fastml._linear.lasso import model_of, starts_eased
 from fastml._linear.losses import MarginLoss, SmoothedLoss
 from fastml._linear.newton import smoothing_of
 from fastml._linear.objective import ConvergenceMonitor
@@ -33,11 +33,12 @@ def is_small(loss: SmoothedLoss, thinning: float) -> TypeGuard[MarginLoss]:
 def solve_small_problem(
     loss: MarginLoss, coefs: Array, penalties: Array, monitor: ConvergenceMonitor, *, l1: bool
 ) -> bool:
-    """Improve `coefs`, and set the loss's duals. Returns whether the fit is over."""
+    """Improve `coefs` and the loss's duals. Returns whether the fit is over."""
     problem = _problem_of(loss, coefs, penalties, monitor.goal(_MOST_STEPS))
     if l1:
         model = model_of(problem.hessian, *np.empty((3, len(penalties))))
-        loops.solve_lasso(loops.SmallLasso(problem, model, loss.compiled.costs.max()))
+        lasso = loops.SmallLasso(problem, model, loss.compiled.costs.max())
+        loops.solve_lasso(lasso, starts_eased(loss, coefs, monitor))
     else:
         loops.solve_by_newton(problem, smoothing_of(loss))
     steps, objective, gap = problem.numbers[loops.STEPS :].tolist()
@@ -46,7 +47,8 @@ def solve_small_problem(
     coefs[:], loss.duals[:] = problem.vectors[loops.BEST], problem.row_vectors[loops.DUALS]
     loss.uncentre(coefs[:, : len(penalties)])
     monitor.iterations += int(steps)
-    return monitor.record(coefs, objective, gap * objective) or steps < _MOST_STEPS
+    is_at_its_best = steps < _MOST_STEPS and gap <= monitor.tol  # rounding has ended it
+    return monitor.record(coefs, objective, gap * objective) or is_at_its_best
 
 
 def _problem_of(
@@ -56,6 +58,8 @@ def _problem_of(
     assert isinstance(design, Design)
     vectors, numbers = np.zeros((loops.VECTORS, design.coef_size)), np.zeros(loops.NUMBERS)
     vectors[loops.COEFS], vectors[loops.PENALTIES, :size] = coefs, penalties
+    row_vectors = np.zeros((loops.ROW_VECTORS, *loss.duals.shape))
+    row_vectors[loops.DUALS] = loss.duals
     X = as_dense(design.X).astype(np.float64, copy=False)  # so that one compilation serves all
     if loss.centre is not None:
         X = X - loss.centre
@@ -69,7 +73,7 @@ def _problem_of(
         score_scale=float(loss.score_scale),
         least_curvature=least_curvature(loss),
         vectors=vectors,
-        row_vectors=np.zeros((loops.ROW_VECTORS, *loss.duals.shape)),
+        row_vectors=row_vectors,
         numbers=numbers,
         numbers_address=address_of(numbers),
         curved=design.per_row(np.int8),

@@ -234,6 +234,15 @@ def test_centred_classes_get_no_intercept_warning(load, C):
     assert make_pipeline(StandardScaler(), LinearSVC(C=C)).fit(X, y).score(X, y) > 0.7
 
 
+@pytest.mark.parametrize("scaling", [1, 10])
+@pytest.mark.parametrize("offset", [1e4, 1e5, 1e6])
+def test_a_distant_target_of_wide_rows_gets_a_warning(offset, scaling):
+    random = np.random.default_rng(0)
+    X = sp.random_array((300, 3000), density=0.01, rng=random, format="csr")
+    with pytest.warns(UserWarning, match="penalty on the intercept"):
+        LinearSVR(C=0.1, intercept_scaling=scaling).fit(X, random.normal(size=300) + offset)
+
+
 def test_target_a_few_deviations_from_zero_gets_a_warning():
     with pytest.warns(UserWarning, match="penalty on the intercept"):
         LinearSVR().fit(*datasets.load_diabetes(return_X_y=True))

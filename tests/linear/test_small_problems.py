@@ -72,9 +72,15 @@ def test_max_iter_is_kept_and_the_gap_is_true(model, max_iter):
 
 
 @EACH
-def test_a_warm_start_from_the_solution_takes_no_step(model):
+@pytest.mark.parametrize("penalize_intercept", [True, False])
+def test_a_warm_start_from_the_solution_takes_at_most_a_step(
+    model, penalize_intercept, monkeypatch
+):
     X, y = blobs(300, 2, 6)
-    fitted = clone(model).set_params(warm_start=True).fit(X, y)
+    for solver in "solve_by_newton", "solve_lasso":
+        monkeypatch.setattr(machines, solver, None)
+    fitted = clone(model).set_params(warm_start=True, penalize_intercept=penalize_intercept)
+    fitted.fit(X := X + 1, y)
     assert fitted.n_iter_ > 1 >= fitted.fit(X, y).n_iter_
 
 
@@ -85,3 +91,18 @@ def test_coordinate_descent_takes_the_same_steps_in_calls_of_any_length(multi_cl
     monkeypatch.setattr(design, "_ENTRIES_AT_ONCE", 3000)
     assert model.fit(X, y).n_iter_ == whole.n_iter_
     assert_allclose(model.coef_, whole.coef_, atol=1e-12)
+
+
+@pytest.mark.parametrize("C", [1e3, 1e6])
+def test_the_l1_penalty_is_eased_off_on_separable_rows(C):
+    X = np.random.default_rng(0).normal(size=(40, 100))
+    fitted = in_one_call(LinearSVC(penalty="l1", C=C), X, X[:, 0] > 0)
+    assert fitted.converged_
+    assert fitted.n_iter_ < 40
+
+
+@EACH
+def test_values_that_overflow_are_named(model):
+    X, y = blobs(80)
+    with pytest.raises(ValueError, match="Scale the data"):
+        clone(model).fit(X * 1e160, y)

@@ -14,7 +14,7 @@ from fastml._jit.pointers import at
 from fastml._linear._loops.newton import ROUNDING
 
 _SWEEPS, ROUNDS = 20, 15  # sweeps between two exact solves, and such rounds in a step
-EASING, _EASED_GAP = 3, 0.1  # the penalty falls by this factor whenever the gap is under that
+_EASING, _EASED_GAP = 3, 0.1  # the penalty falls by this factor whenever the gap is under that
 _HALVINGS = 40  # a shorter step is lost in rounding
 _ENOUGH_GAIN = 0.01  # of the predicted one: Armijo's rule
 _MODEL_TOL = 0.01  # of the worst KKT violation; the model is only good for one step
@@ -31,6 +31,9 @@ class Problem(Protocol):
 
     def record(self, objective: float, gap: float) -> bool:
         """Returns whether the fit is over."""
+
+    def largest_correlation(self) -> float:
+        """Of the features, in size."""
 
     def find_move(self, inflation: float) -> float:
         """Returns the gain that the loss's slope and the penalty predict for a whole step."""
@@ -54,9 +57,13 @@ class Model(NamedTuple):
 
 
 @also_compiled
-def minimise(problem: Problem, inflation: float) -> None:
-    """A first `inflation` over one is eased off as the fit goes on."""
+def minimise(problem: Problem, may_be_separable: bool) -> None:
+    """Where rows may be separable, a stronger penalty is eased off, from weights of zero.
+
+    Otherwise the first steps would take up far too many features.
+    """
     flat = 0
+    inflation = max(1.0, problem.largest_correlation() / _EASING) if may_be_separable else 1.0
     while True:
         objective, gap = problem.objective_and_gap(1.0)
         if problem.record(objective, gap):
@@ -64,7 +71,7 @@ def minimise(problem: Problem, inflation: float) -> None:
         if inflation > 1:
             objective, gap = problem.objective_and_gap(inflation)
             if flat or gap < _EASED_GAP * objective:
-                inflation, flat = max(1.0, inflation / EASING), 0
+                inflation, flat = max(1.0, inflation / _EASING), 0
                 objective = problem.objective_and_gap(inflation)[0]
         predicted, length = problem.find_move(inflation), 1.0
         flat = 0 if predicted > ROUNDING * objective else flat + 1

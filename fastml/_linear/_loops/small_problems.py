@@ -45,7 +45,7 @@ class Goal(NamedTuple):
 class SmallProblem(NamedTuple):
     """A `newton.Problem` of dense rows, which are centred if the intercept is free.
 
-    The arrays from `vectors` to `products` start as zeros, apart from the COEFS and PENALTIES.
+    The arrays from `vectors` to `products` start as zeros, but for COEFS, PENALTIES and DUALS.
     Those from `products` to `stage` are as `add_dense_products` takes them.
     """
 
@@ -114,6 +114,7 @@ class SmallProblem(NamedTuple):
         for row in range(vectors.shape[2] if update or not self.numbers[_SMOOTHING] else 0):
             vectors[_MULTIPLIERS, 0, row] = vectors[DUALS, 0, row]
         self.numbers[_SMOOTHING] = smoothing
+        self.forget_hessian()  # less smoothing magnifies its rounding
         self.advance(0.0)
 
     def multiplier_gain(self) -> float:
@@ -122,6 +123,10 @@ class SmallProblem(NamedTuple):
             move = vectors[DUALS, 0, row] - vectors[_MULTIPLIERS, 0, row]
             gain += margin.costs[row * margin.cost_step] * move * move
         return float(self.numbers[_SMOOTHING] * gain)
+
+    def forget_hessian(self) -> None:
+        for row in range(len(self.curved)):
+            self.curved[row] = 0
 
     def fill_hessian(self) -> None:
         """Of the loss. `products` sums cost x z z' over the `curved` rows, by changes if few."""
@@ -175,13 +180,20 @@ class SmallProblem(NamedTuple):
 
     def begin(self) -> None:
         self.numbers[OBJECTIVE] = self.numbers[GAP] = inf
-        self.score(self.vectors[COEFS], self.row_vectors[_SCORES, 0])
+        vectors, margin = self.row_vectors, self.margin
+        self.score(self.vectors[COEFS], vectors[_SCORES, 0])
+        for row in range(len(self.X)):
+            vectors[_MOVES, 0, row] = margin.costs[row * margin.cost_step] * vectors[DUALS, 0, row]
+        self.add_to_dual_sum()
 
     def score(self, coef: Array, out: Array) -> None:
         _dots((0, len(self.X), 0), self.X, coef, self.X.shape[1], out)
 
     def advance(self, length: float) -> None:
         _advance(*self.all_rows(), length)
+        self.add_to_dual_sum()
+
+    def add_to_dual_sum(self) -> None:
         X, changes = self.X, self.row_vectors[_MOVES, 0]
         _add_rows(X, 0, len(X), changes, X.shape[1], self.listed, self.vectors[_DUAL_SUM])
 
@@ -205,8 +217,15 @@ class SmallLasso(NamedTuple):
     def record(self, objective: float, gap: float) -> bool:
         return self.problem.record(objective, gap)
 
+    def largest_correlation(self) -> float:
+        largest = 0.0
+        for k in range(self.problem.X.shape[1]):
+            largest = max(largest, abs(self.problem.vectors[_DUAL_SUM, k]))
+        return largest
+
     def find_move(self, inflation: float) -> float:
         problem, model, vectors = self.problem, self.model, self.problem.vectors
+        problem.forget_hessian()  # the rounding of changes could leave a negative curvature
         problem.fill_hessian()
         for k in range(len(model.x)):
             model.x[k], model.gradient[k] = vectors[COEFS, k], -vectors[_DUAL_SUM, k]
@@ -236,7 +255,7 @@ def solve_by_newton(problem: SmallProblem, schedule: Smoothing) -> None:
 
 
 @native
-def solve_lasso(small: SmallLasso) -> None:
+def solve_lasso(small: SmallLasso, may_be_separable: bool) -> None:
     small.problem.begin()
     small.problem.advance(0.0)
-    lasso.minimise(small, 1.0)
+    lasso.minimise(small, may_be_separable)
