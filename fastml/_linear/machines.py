@@ -23,7 +23,7 @@ from fastml._runtime.progress import Reporter
 
 _NARROW = 512  # weights; beyond, a Hessian costs more than many passes of coordinate descent
 _PASSES_PER_STEP = 3  # coordinate descent needs about so many for the gain of one Newton step
-_CYCLES_PER_PASS, _CYCLES_PER_ROW = 200_000, 40  # a share of the checks; beside the row's entries
+_CYCLES_PER_PASS, _CYCLES_PER_ROW = 200_000, 40  # fixed costs, and those beside a row's entries
 _THINNING = 16  # the sample's whole fit then costs about one step on all rows
 _THINNED_ENTRIES = 1 << 23  # the most that are copied for a first, rough solution
 _THINNED_ROWS, _ROWS_PER_WEIGHT = 2000, 30  # the fewest whose solution is a useful start
