@@ -164,9 +164,9 @@ def _linear_jobs() -> Iterator[_Job]:
     shapes = (300, 8, 2), (300, 8, 3), (100, 1200, 2), (100, 1200, 3)
     for model, form, shape in product(models, _forms(np.float64, np.float32), shapes):
         yield _job(model.set_params(max_iter=20), form, *shape)
-    for form in _forms(np.float64, np.float32):  # too large for one call
-        for model in models[:3]:
-            yield _job(model, form, 70_000, 8)
+    svms = SVC(), SVC(loss="hinge"), SVC("l1"), SVR(), SVR(loss="squared_epsilon_insensitive")
+    for model, form in product(svms, _forms(np.float64, np.float32)):  # too large for one call
+        yield _job(model, form, 70_000, 8)
     for model, dtype in product(models, (np.float64, np.float32)):  # full enough to be made dense
         yield _job(model, partial(sp.csr_array, dtype=dtype), 1200, 100)
     for form in _forms(np.float64, np.float32)[:2]:  # so many dense rows are fetched ahead

@@ -149,7 +149,7 @@ class Design(DesignOperator):
 
     def chunks(self, order: Array, multiple: int = 1, extra_cost: float = 0) -> list[Array]:
         size = round_up(self.rows_at_once(extra_cost), multiple)
-        return [order[top : top + size] for top in range(0, len(order), size)]
+        return [order[part] for part in row_blocks(len(order), 1, size)]
 
     def rows_at_once(self, extra_cost: float) -> int:
         """That a serial loop gets through in a moment."""

@@ -27,9 +27,8 @@ def _encoded(y: Array) -> tuple[Array, Array]:
         check_classification_targets(y)
         return np.unique(y, return_inverse=True)
     # Comparing with the classes of a sample is much quicker than sorting millions of labels.
-    ordered = np.sort(thinned(y, _SAMPLE))
-    classes = np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
-    labels = classes.searchsorted(y) if len(ordered) == len(y) else _places_among(classes, y)
+    classes = np.unique(sample := thinned(y, _SAMPLE))
+    labels = classes.searchsorted(y) if len(sample) == len(y) else _places_among(classes, y)
     if labels is None:
         classes, labels = np.unique(y, return_inverse=True)
     if y.dtype.kind == "f" and (classes != np.floor(classes)).any():

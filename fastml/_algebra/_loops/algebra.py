@@ -4,7 +4,7 @@ from math import sqrt
 
 from fastml._algebra._loops.vectors import add_multiple, dot
 from fastml._arrays import Array
-from fastml._jit.decorators import helper, native
+from fastml._jit.decorators import as_helper, helper, native
 from fastml._jit.pointers import Pointer, at, lanes
 from fastml._jit.simd import VECTOR_BYTES, filled, load, multiply_add, total
 
@@ -71,3 +71,14 @@ def factor_rows(matrix: Array, start: int, stop: int) -> None:
 def substitute(factor: Array, x: Array) -> None:
     solve_lower(factor, len(x), at(x, 0))
     solve_upper(factor, len(x), at(x, 0))
+
+
+_factor_rows = as_helper(factor_rows)
+
+
+@helper
+def factor_and_solve(matrix: Array, size: int, x: Pointer) -> None:
+    """With the first `size` rows and columns, which are overwritten."""
+    _factor_rows(matrix, 0, size)
+    solve_lower(matrix, size, x)
+    solve_upper(matrix, size, x)

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 from fastml._algebra._loops import algebra
 from fastml._algebra._loops.vectors import add_multiple, list_nonzero
 from fastml._arrays import Array
-from fastml._jit.decorators import also_compiled, as_helper, helper, inlined, native
+from fastml._jit.decorators import also_compiled, helper, inlined, native
 from fastml._jit.pointers import at
 from fastml._linear._loops.newton import ROUNDING
 
@@ -19,8 +19,6 @@ _HALVINGS = 40  # a shorter step is lost in rounding
 _ENOUGH_GAIN = 0.01  # of the predicted one: Armijo's rule
 _MODEL_TOL = 0.01  # of the worst KKT violation; the model is only good for one step
 _DAMPING = 1e-12
-
-_factor_rows = as_helper(algebra.factor_rows)
 
 
 class Problem(Protocol):
@@ -155,9 +153,7 @@ def improve(model: Model, tol: float) -> bool:
         for b in range(a + 1):
             factor[a, b] = hessian[used[a], used[b]]
         step[a] = -gradient[used[a]] - copysign(penalties[used[a]], x[used[a]])
-    _factor_rows(factor, 0, count)
-    algebra.solve_lower(factor, count, at(step, 0))
-    algebra.solve_upper(factor, count, at(step, 0))
+    algebra.factor_and_solve(factor, count, at(step, 0))
     for a in range(count):  # the step ends where a sign would change
         if x[used[a]] * step[a] < 0 and penalties[used[a]] > 0:
             length = min(length, -x[used[a]] / step[a])

@@ -23,8 +23,8 @@ _value_and_gap, _line_derivatives, _advance, _curvature_changes = map(
     as_helper,
     (margins.value_and_gap, margins.line_derivatives, margins.advance, margins.curvature_changes),
 )
-_dots, _add_rows, _add_products, _factor_rows = map(
-    as_helper, (passes.dots, passes.add_rows, passes.add_dense_products, algebra.factor_rows)
+_dots, _add_rows, _add_products = map(
+    as_helper, (passes.dots, passes.add_rows, passes.add_dense_products)
 )
 _objective_and_gap, _prepare, _improve, _predicted_gain, _penalty_at = map(
     as_helper,
@@ -153,10 +153,8 @@ class SmallProblem(NamedTuple):
         for k in range(size):
             factor[k, k] += vectors[PENALTIES, k] or least
             vectors[_DIRECTION, k] = -vectors[_GRADIENT, k]
-        _factor_rows(factor, 0, size)
         direction = at(vectors[_DIRECTION], 0)
-        algebra.solve_lower(factor, size, direction)
-        algebra.solve_upper(factor, size, direction)
+        algebra.factor_and_solve(factor, size, direction)
         return float(-dot(at(vectors[_GRADIENT], 0), direction, size))
 
     def begin_line(self) -> tuple[float, float]:
