@@ -132,9 +132,12 @@ class ExactSolver:
         scales = np.tile(self._Cs, (len(self._pairs), 1))
         if self._start is not None:
             self.table.coefficients[:, 0] = self._start
+        self.table.unbeaten[:] = self._pairs.labels >= 0
         for problems in self._small_problems(small, self._machine, self._costs, scales):
             problems.solve(self.table, self._start is not None, self._settings.tol, pool)
-        return self._unfinished(pool)
+        left = self._unfinished(pool)
+        self.table.unbeaten[left.any(axis=1)] = 0
+        return left
 
     def _solve_small_nu_problems(self, small: Array, nu: float, pool: ThreadPool) -> Array:
         scales = np.tile(self._Cs, (len(self._pairs), 1))

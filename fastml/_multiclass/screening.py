@@ -21,7 +21,7 @@ from fastml._runtime.threads import ThreadPool
 _FEWEST_ROWS, _FEWEST_VALUES = 1000, 1 << 22  # fewer do not repay making the float32 model
 _NUMBERS_AT_ONCE = 1 << 22  # of the rows that are copied to float32
 _LARGE_MODEL = 2 << 20  # bytes
-_WIDEST_BOUND = 0.1  # of the margin; beyond, too many rows would be computed twice
+WIDEST_BOUND = 0.1  # of the margin; beyond, too many rows would be computed twice
 _UNDERFLOW = 1e-30  # what float32 may flush to zero
 _LANE_SUM_ERROR = 20  # roundings; each lane adds a short run before float64 takes over
 _ROUNDING = 2.0**-24
@@ -70,7 +70,7 @@ class Screen:
         first, second = np.triu_indices(len(sizes), 1)
         masses = masses[second - 1, first] + masses[first, second]
         bounds = _error_bounds(rough, masses)
-        return cls(rough, centre, bounds) if bounds.mean() < _WIDEST_BOUND else None
+        return cls(rough, centre, bounds) if bounds.mean() < WIDEST_BOUND else None
 
     def winners(self, X: Matrix, pool: ThreadPool, exactly: Callable[[Array], Array]) -> Array:
         """`exactly` gets the rows in which no class beats all others by more than the bound."""

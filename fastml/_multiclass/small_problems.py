@@ -186,6 +186,7 @@ def _results_in(
     table: Solutions, starts_from_last_fold: bool, held_out: Array | None = None
 ) -> loops.Results:
     return loops.Results(
-        table.coefficients, table.intercepts, table.steps, table.gaps, starts_from_last_fold,
-        held_out is not None, table.coefficients[0, 0] if held_out is None else held_out,
+        table.coefficients, table.intercepts, table.steps, table.gaps, table.unbeaten,
+        starts_from_last_fold, held_out is not None,
+        table.coefficients[0, 0] if held_out is None else held_out,
     )  # fmt: skip

@@ -19,7 +19,7 @@ _FIRST_GAP = 2.0  # of a pair of classes whose variables are all zero
 
 @dataclass
 class Solutions:
-    """`coefficients` is slots x rows or, on landmarks, pairs x landmarks. The rest is by pair.
+    """`coefficients` is slots x rows or, on landmarks, pairs x landmarks. Most others are by pair.
 
     The arrays may have further axes in front, for folds and values of C; `at` takes those away.
     """
@@ -30,6 +30,7 @@ class Solutions:
     steps: Array
     gaps: Array  # infinite until the pair is begun, and if it is solved for only some rows
     outcome_codes: Array
+    unbeaten: Array  # by row: 1 if its class is known to win each of its pairs there
     weights: dict[int, Array] = field(default_factory=dict)  # see `Solution.weights`
 
     @classmethod
@@ -42,12 +43,13 @@ class Solutions:
             steps=np.zeros(by_pair, np.int64),
             gaps=np.full(by_pair, np.inf),
             outcome_codes=np.full(by_pair, _OUTCOMES.index(Outcome.MAX_TIME), np.int8),
+            unbeaten=np.zeros((*axes, len(pairs.labels)), np.uint8),
         )
 
     def at(self, *place: int) -> "Solutions":
         arrays = self.coefficients, self.intercepts, self.steps, self.gaps, self.outcome_codes
         coefficients, intercepts, steps, gaps, codes = (array[place] for array in arrays)
-        return Solutions(self.pairs, coefficients, intercepts, steps, gaps, codes)
+        return Solutions(self.pairs, coefficients, intercepts, steps, gaps, codes, self.unbeaten[place])
 
     def set_outcome(self, pairs: int | Array, outcome: Outcome) -> None:
         self.outcome_codes[pairs] = _OUTCOMES.index(outcome)

@@ -26,12 +26,11 @@ from fastml._multiclass.exact import ExactProblem, ExactSolver
 from fastml._multiclass.pairs import ClassPairs
 from fastml._multiclass.small_limits import small_pairs
 from fastml._multiclass.solutions import Solutions
-from fastml._multiclass.voting import votes
 from fastml._runtime.clock import now
 from fastml._runtime.memory import affordable
 from fastml._runtime.outcome import Outcome
 from fastml._runtime.threads import ThreadPool
-from fastml._search.held_out import held_out_sums
+from fastml._search.held_out import HeldOut
 from fastml._search.tuner import Job, Score, Tuner
 
 _PAIRS_PER_THREAD = 16  # so many small problems share out more evenly than a few settings do
@@ -152,8 +151,8 @@ class GridFits:
         def score(place: int, share: ThreadPool) -> None:
             number, path, started = task.folds[place], paths[place], time.perf_counter()
             fold, values = self._folds[number], []
-            sums = self._test_sums(training, fold, solver.table.coefficients[place], share)
-            for value in self._scores(training, machine, fold, path, sums, share):
+            held_out = self._held_out(training, fold, solver.table.at(place), share)
+            for value in self._scores(training, machine, fold, path, held_out, share):
                 values.append(value)
                 if now() > self._last_start:
                     break
@@ -170,17 +169,12 @@ class GridFits:
 
     def _scores(
         self, training: TrainingSet, machine: Machine, fold: Fold, path: list[Solutions],
-        sums: Array | None, pool: ThreadPool,
+        held_out: HeldOut | None, pool: ThreadPool,
     ) -> Iterator[float]:  # fmt: skip
-        if sums is not None and self._scorer.needs_only_votes:
-            decisions = (
-                own + solutions.intercepts.astype(own.dtype)[:, None]
-                for own, solutions in zip(sums, path, strict=True)
-            )
-            yield from (
-                self._scorer.of_votes(votes(own.T).argmax(axis=1), fold) for own in decisions
-            )
+        if held_out and self._scorer.needs_only_votes:
+            yield from (self._scorer.of_votes(winners, fold) for winners in held_out.winners())
             return
+        sums = held_out.sums() if held_out else None
         X, places = take_rows(training.X, fold.test), np.zeros(len(fold.costs), np.intp)
         places[fold.train] = np.arange(len(fold.train))
         if training.kernel.kind == "precomputed":
@@ -198,15 +192,13 @@ class GridFits:
                 score = self._scorer.of_fit(Trial(fit, machine, C, fold, X, pool.size))
             yield score
 
-    def _test_sums(
-        self, training: TrainingSet, fold: Fold, tables: Array, pool: ThreadPool
-    ) -> Array | None:
-        size = 16 * math.prod((len(tables), len(fold.test), len(fold.pairs)))
+    def _held_out(
+        self, training: TrainingSet, fold: Fold, path: Solutions, pool: ThreadPool
+    ) -> HeldOut | None:
+        size = 16 * math.prod((len(self._Cs), len(fold.test), len(fold.pairs)))
         if isinstance(training.operator, LinearOperator) or size > self._bytes_per_thread:
             return None
-        return held_out_sums(
-            training.operator, fold.pairs, tables, fold.test, self._settings.tol, pool
-        )
+        return HeldOut(training.operator, path, fold.test, self._settings.tol, pool)
 
 
 def _training_sets(

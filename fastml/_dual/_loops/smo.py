@@ -1,6 +1,6 @@
 """SMO (Platt, 1998) on one working set, with second-order selection (Fan, Chen and Lin, 2005)."""
 
-from math import inf
+from math import copysign, inf
 from typing import NamedTuple
 
 from fastml._algebra._loops.vectors import copy
@@ -90,9 +90,10 @@ def _set_offsets(local: Local, k: int, base: float, epsilon: float, fixed_mass: 
     a, offsets, pitch = local.alpha[k], at(local.offsets, k), local.pitch
     rise = rise_offset(a, local.high[k], epsilon) + base
     fall = fall_offset(a, local.low[k], epsilon) + base
-    offsets[0] = -inf if fixed_mass & (a < 0) else rise
-    offsets[pitch] = inf if fixed_mass & (a <= 0) else fall
-    offsets[2 * pitch], offsets[3 * pitch] = rise if a < 0 else -inf, fall if a <= 0 else inf
+    if fixed_mass:
+        offsets[2 * pitch], offsets[3 * pitch] = rise if a < 0 else -inf, fall if a <= 0 else inf
+        rise, fall = -inf if a < 0 else rise, inf if a <= 0 else fall
+    offsets[0], offsets[pitch] = rise, fall
 
 
 @native
@@ -113,15 +114,16 @@ def optimise(
     diagonal, low, high = at(slopes, pitch), at(alpha, pitch), at(alpha, 2 * pitch)
     sides, bases = at(slopes, 2 * pitch), at(alpha, BASES * pitch)
     local = Local(values, pitch, alpha, low, high, slopes, diagonal, sides, at(slopes, 6 * pitch))
-    for k in range(pitch):
+    for k in range(size, pitch):
         alpha[k] = low[k] = high[k] = bases[k] = slopes[k] = diagonal[k] = 0.0
-        if k < size:
-            v = at(working_set, 0)[k]
-            alpha[k], slope = at(variables.alpha, 0)[v], at(variables.gradient, 0)[v] - centre
-            low[k], high[k] = at(variables.low, 0)[v], at(variables.high, 0)[v]
-            # What the slope is near at the optimum. Float32 keeps only the difference.
-            bases[k] = abs(epsilon) if slope > 0 else -abs(epsilon)
-            slopes[k], diagonal[k] = slope - bases[k], values[k * pitch + k]
+    for k in range(size):
+        v = at(working_set, 0)[k]
+        alpha[k], slope = at(variables.alpha, 0)[v], at(variables.gradient, 0)[v] - centre
+        low[k], high[k] = at(variables.low, 0)[v], at(variables.high, 0)[v]
+        # What the slope is near at the optimum. Float32 keeps only the difference.
+        bases[k] = base = copysign(epsilon, slope)
+        slopes[k], diagonal[k] = slope - base, values[k * pitch + k]
+    for k in range(pitch):
         _set_offsets(local, k, bases[k], epsilon, fixed_mass)
     # Curvature below rounding error, or negative, counts as this share of the diagonal.
     rounding, tiny = (1e-7, 1e-25) if block.itemsize == 4 else (2e-16, 1e-250)

@@ -52,6 +52,7 @@ class Results(NamedTuple):
     intercepts: Array
     steps: Array
     gaps: Array
+    unbeaten: Array
     starts_from_last_fold: bool
     records_held_out: bool
     held_out: Array
@@ -174,13 +175,33 @@ def worst_case_error(space: Space, alpha: Array) -> float:
     return (space.roundings[0] + _TINY) * rounding * mass
 
 
+@helper
+def _write_solution(
+    spans: Array, results: Results, fold: int, scale: int, offset: float, space: Space
+) -> None:
+    vectors, rows, first = space.vectors, at(space.lists[ROW], 0), 0
+    alpha, gradient = at(vectors[ALPHA], 0), at(vectors[GRADIENT], 0)
+    linear, low, high = at(vectors[LINEAR], 0), at(vectors[LOW], 0), at(vectors[HIGH], 0)
+    unbeaten = at(results.unbeaten[fold, scale], 0)
+    for side in range(2):
+        slot, stop = spans[side, 2], first + spans[side, 1]
+        coefficients = at(results.coefficients[fold, scale, slot], 0)
+        for i in range(first, stop):
+            coefficients[rows[i]], decision = alpha[i], linear[i] - gradient[i] + offset
+            if (decision > 0) == side:  # threads share rows, and so may only ever clear this
+                unbeaten[rows[i]] = 0
+            if results.records_held_out and low[i] == high[i]:
+                results.held_out[slot, rows[i]] = decision
+        first = stop
+
+
 @native
 def solve_each(
     blocks: Blocks, problems: Problems, results: Results, chosen: Array, tol: float,
     steps_per_row: int, fixed_mass: bool, space: Space,
 ) -> None:  # fmt: skip
     """Solve the `chosen` pairs. A pair's later scales are skipped once one misses `tol`."""
-    source, vectors, lists = blocks.parts[0], space.vectors, space.lists
+    source, vectors = blocks.parts[0], space.vectors
     for place in range(len(chosen)):
         pair = chosen[place]
         size = list_variables(problems, pair, space)
@@ -216,12 +237,10 @@ def solve_each(
                     offset,
                     steps,
                 )
+                _write_solution(problems.spans[pair], results, fold, scale, offset, space)
                 any_at_bound = False
                 for i in range(size):
-                    slot, row, a = lists[SLOT, i], lists[ROW, i], alpha[i]
-                    results.coefficients[fold, scale, slot, row] = a
+                    a = alpha[i]
                     any_at_bound |= (a != 0) & ((a == low[i]) | (a == high[i]))
-                    if results.records_held_out and low[i] == high[i]:
-                        results.held_out[slot, row] = vectors[LINEAR, i] - gradient[i] + offset
                 if gap > tol:
                     break
