@@ -1,13 +1,17 @@
 """Memory for compiled rounds, and their use by a general solver that runs beside others."""
 
+import math
+
 import numpy as np
 
 from fastml._arrays import aligned_empty, round_up
-from fastml._dual._loops import rounds
+from fastml._dual._loops import rounds, shrinking
 from fastml._dual.active_set import ActiveSet
 from fastml._dual.working_set import smo_space
 from fastml._jit.simd import VECTOR_BYTES
 from fastml._kernels.operator import KernelOperator
+
+_SMALLEST_SET = 256  # a round costs less here than in Python
 
 
 def workspace_for(
@@ -40,17 +44,23 @@ def workspace_for(
 
 
 def run_compiled_rounds(
-    active: ActiveSet, policy: rounds.Policy, target: float, max_steps: int
+    active: ActiveSet, largest_set: int, plan: shrinking.Plan
 ) -> tuple[int, float, float, int]:
-    """Returns what `rounds.descend` does."""
-    workspace = workspace_for(active.kernel_rows.operator, active.size, policy, caches_rows=False)
-    space = smo_space(
-        len(workspace.set_panels) * workspace.set_panels.shape[2], workspace.block.dtype
+    """Returns what `shrinking.descend` does."""
+    (alpha, gradient, low, high, epsilon), size = active.variables, active.size
+    policy = rounds.Policy(_SMALLEST_SET, largest_set)
+    workspace = workspace_for(active.kernel_rows.operator, size, policy, caches_rows=False)
+    room = int(size / (1 - plan.shrink_below)) + 2  # each set is under that share of the last
+    depths = 3 + int(math.log(size) / (1 - plan.shrink_below))
+    vectors = np.empty((shrinking.VECTORS, room))
+    lists = np.empty((shrinking.LISTS, room), np.int64)
+    vectors[: shrinking.GAINS, :size] = alpha, gradient, low, high
+    lists[shrinking.ROW, :size] = active.kernel_rows.rows
+    sets = shrinking.ActiveSets(vectors, lists, size * np.arange(depths), epsilon)
+    space = smo_space(len(workspace.set_norms), workspace.block.dtype)
+    result: tuple[int, float, float, int] = shrinking.descend(
+        workspace, sets, plan, active.fixed_mass, space
     )
-    rounds.begin(workspace, active.kernel_rows.rows)
-    result: tuple[int, float, float, int] = rounds.descend(
-        workspace, active.variables, active.fixed_mass, target, max_steps, active.gains,
-        active.losses, space
-    )  # fmt: skip
+    alpha[:], gradient[:] = vectors[: shrinking.LOW, :size]
     active.measure_violations()
     return result

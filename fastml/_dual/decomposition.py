@@ -10,8 +10,8 @@ import numpy as np
 
 from fastml._arrays import Array, dot, nonzero_places
 from fastml._dual import sections
-from fastml._dual._loops import rounds as compiled
 from fastml._dual._loops.rounds import ROUND_REDUCTION, SET_PER_FREE
+from fastml._dual._loops.shrinking import Plan
 from fastml._dual._loops.variables import Variables
 from fastml._dual.active_set import ActiveSet
 from fastml._dual.cache import CachedKernelRows, KernelRows
@@ -34,7 +34,7 @@ _FREE_FOR_A_CACHE = 0.2  # of an active set; with fewer, shrinking gains more
 _PATIENCE, _PASSES = 20, 4  # rounds, and passes over the free variables
 _CYCLES_TO_LIST = 10  # a shrunk row; it may cost less to let the kept rows catch up with them
 _ROWS_WORTH_THREADS = 500  # smaller problems spend their time in Python, where threads only queue
-_MOST_COMPILED, _COMPILED_ROUNDS = 10_000, 12  # variables and rounds, of a call that Ctrl-C awaits
+_MOST_COMPILED, _COMPILED_CYCLES = 10_000, 4e8  # variables, and a call that Ctrl-C awaits
 
 
 def solvers_at_once(operator: KernelOperator, rows: int, settings: Settings) -> int:
@@ -178,10 +178,10 @@ class _ActiveSetRounds(Rounds):
         self._size = set_size(active.size, free, settings)
         shrink_below = rows.shrink_below * (settings.shrinking and active.size > ONE_BLOCK)
         self._rounds_at_once = 1
+        if self._may_compile():
+            return self._run_compiled(target, shrink_below)
         if active.violators < shrink_below * active.size:
             return self._solve_shrunk(target)
-        if self._may_compile():
-            return self._run_compiled(target)
         goes_on = active.violators > _FAR_FROM_SHRINKING * shrink_below * active.size
         count = sections.section_count(active, self._size)
         if count > 1 and goes_on and not self._set_solver.needs_newton:
@@ -208,10 +208,12 @@ class _ActiveSetRounds(Rounds):
         passes = math.log(active.gap / target)  # each cuts the gap to about a third
         return active.kernel_rows.repays_a_cache(passes) and not active.has_narrow_kernel
 
+    def _aim_of_shrunk_set(self, target: float) -> float:
+        early, was_warm, self._is_warm = _FIRST_SHRINKING * self._active.gap, self._is_warm, False
+        return early if was_warm and early > _NEARLY_THERE * target else target
+
     def _solve_shrunk(self, target: float) -> bool:
-        active, early = self._active, _FIRST_SHRINKING * self._active.gap
-        aim = early if self._is_warm and early > _NEARLY_THERE * target else target
-        self._is_warm = False
+        active, aim = self._active, self._aim_of_shrunk_set(target)
         self._extrapolation.forget()
         outcome, inner_gap = self._method.descend_shrunk(active, active.worth_keeping(), aim)
         # An inner set that is stuck near its optimum need not hold back the others.
@@ -234,17 +236,15 @@ class _ActiveSetRounds(Rounds):
         wanted = self._context.settings.side_by_side and ONE_BLOCK < active.size <= _MOST_COMPILED
         return wanted and plain and self._method.operator.bounded_points() is not None
 
-    def _run_compiled(self, target: float) -> bool:
+    def _run_compiled(self, target: float, shrink_below: float) -> bool:
         active, settings, budget = self._active, self._context.settings, self._context.budget
         self._extrapolation.forget()
-        policy = compiled.Policy(
-            smallest_set=set_size(active.size, 0, settings),
-            largest_set=largest_set(settings),
-            rounds=_COMPILED_ROUNDS,
-            shrink_below=active.kernel_rows.shrink_below * settings.shrinking,
-        )
+        plan = Plan(
+            target, self._aim_of_shrunk_set(target), shrink_below, budget.allowance(),
+            _COMPILED_CYCLES / self._method.operator.cycles,
+        )  # fmt: skip
         steps, squared_moves, all_moves, slow_size = run_compiled_rounds(
-            active, policy, target, budget.allowance()
+            active, largest_set(settings), plan
         )
         budget.steps += steps
         self._method.kkt_check.record_sums(squared_moves, all_moves)

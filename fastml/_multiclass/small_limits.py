@@ -26,8 +26,7 @@ _WORTH_PARTING = 100  # short pairs, from longer ones, which take a call each
 _BYTES_PER_VALUE = 16  # of a pair's matrix, which one thread may hold in several forms
 _SOLVING_CYCLES, _CYCLE_RATE = 100, 3e9  # at most, for each value of a matrix; and in a second
 _LONG_BLOCK_STEPS = 8  # for each row; a harder problem gains more from working sets
-# More rounds than these mean slow progress.
-_POLICY = Policy(smallest_set=64, largest_set=1024, rounds=200, shrink_below=0.0)
+_POLICY = Policy(smallest_set=64, largest_set=1024)
 _FEWEST_STEPS = 4  # for each row; a lower `max_iter` would mostly be met, and the work be lost
 
 

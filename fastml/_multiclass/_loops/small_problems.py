@@ -130,7 +130,7 @@ def _descend_in_room(
 ) -> int:  # fmt: skip
     size = len(local.alpha)
     gains, losses = space.vectors[GAINS][:size], space.vectors[LOSSES][:size]
-    return rounds.descend(source, local, fixed_mass, target, max_steps, gains, losses, space.smo)[0]
+    return rounds.descend(source, local, fixed_mass, target, max_steps, gains, losses, space.smo)
 
 
 load = by_form(_load_block, _load_room)
