@@ -26,6 +26,7 @@ from fastml._kernels._loops.tiles import (
     STRIP,
     STRIP_BYTES,
     Output,
+    prefetch_strip,
     row_length,
     six_from,
     strip_of,
@@ -212,6 +213,7 @@ def sweep(
                 measure_row(measure, strip[0], start, features, tile, used, 0.0, features * width)
             for column in range(0, used * (top < last), width):
                 panel, out = at(start, column * features), at(tile, column)
+                prefetch_strip(output, top, last, first + column)
                 if measure == DOT:  # each constant measure compiles to its own loop
                     soon = at(panel, (group + top // STRIP * share % width) * features), share
                     measure_strip(DOT, strip, panel, features, out, pitch, zeros, soon)

@@ -11,7 +11,7 @@ import numpy as np
 from fastml._algebra._loops.vectors import copy
 from fastml._arrays import Array
 from fastml._jit.decorators import helper, inlined
-from fastml._jit.pointers import Pointer, at, lanes, on_stack
+from fastml._jit.pointers import CACHE_LINE, Pointer, at, lanes, on_stack, prefetch
 from fastml._jit.simd import (
     ROW_LANES,
     VECTOR_BYTES,
@@ -84,6 +84,17 @@ def weighted_rows(strip: tuple[Pointer, ...], weights: tuple[float, ...], k: int
 @inlined
 def six_values(values: Pointer) -> tuple[float, ...]:
     return values[0], values[1], values[2], values[3], values[4], values[5]
+
+
+@inlined
+def prefetch_strip(output: Output, top: int, last: int, column: int) -> None:
+    """Fetch where a vector of each row will be stored, so that arithmetic hides the wait."""
+    if output.use < MULTIPLY:
+        values, places = output.values, at(output.places, 0)
+        for row in range(top, min(top + STRIP, last + 1)):
+            out = at(values, places[row] * values.shape[1] + column)
+            for line in range(0, lanes(out, VECTOR_BYTES), lanes(out, CACHE_LINE)):
+                prefetch(out, line)
 
 
 @helper
