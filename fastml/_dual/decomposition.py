@@ -241,7 +241,7 @@ class _ActiveSetRounds(Rounds):
         self._extrapolation.forget()
         plan = Plan(
             target, self._aim_of_shrunk_set(target), shrink_below, budget.allowance(),
-            _COMPILED_CYCLES / self._method.operator.cycles,
+            _COMPILED_CYCLES * (not budget.pool.out_of_time) / self._method.operator.cycles,
         )  # fmt: skip
         steps, squared_moves, all_moves, slow_size = run_compiled_rounds(
             active, largest_set(settings), plan

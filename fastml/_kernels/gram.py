@@ -2,16 +2,14 @@
 
 import numpy as np
 
-from fastml._algebra import matrices
-from fastml._arrays import Array, Matrix, all_finite, row_blocks
+from fastml._arrays import Array, Matrix, all_finite
 from fastml._kernels._loops.transforms import IDENTITY
 from fastml._kernels.functions import Kernel, require_finite
-from fastml._kernels.points import Points, as_points, stored_in, triangle_in
+from fastml._kernels.points import Points, as_points, mirrored_in, stored_in
 from fastml._runtime.threads import ThreadPool
 
 _PAGE = 512  # values
 _MIRROR_CYCLES = 0.9  # for each byte; a value that is cheaper is computed twice, not copied
-_BAND = 2048  # rows that are swept and then mirrored; fewer would cut the sparse tiles short
 
 
 def measured_points(kernel: Kernel, X: Matrix) -> Points:
@@ -25,10 +23,7 @@ def is_worth_mirroring(points: Points) -> bool:
 
 def fill_symmetric(points: Points, rows: Array, out: Array, pool: ThreadPool) -> None:
     """Write K[rows, rows] into the first columns of `out`, from one triangle."""
-    sweep = points.sweep_over(rows, pool)
-    for band in row_blocks(len(rows), 1, _BAND):
-        sweep(points, rows[band], triangle_in(out, band), pool)
-        matrices.mirror(out, band.start, band.stop, pool)
+    points.sweep_over(rows, pool)(points, rows, mirrored_in(out, len(rows)), pool)
 
 
 def kernel_matrix(

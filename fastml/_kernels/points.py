@@ -41,12 +41,13 @@ def stored_in(values: Array, places: Array | None = None) -> Output:
     return Output(STORE, values, places, *_UNUSED[values.dtype][3:])
 
 
-def triangle_in(values: Array, rows: slice) -> Output:
-    return stored_in(values, np.arange(rows.start, rows.stop))._replace(use=STORE_TRIANGLE)
+def mirrored_in(values: Array, rows: int) -> Output:
+    return stored_in(values, np.arange(rows))._replace(use=STORE_TRIANGLE)
 
 
 def summed_into(padded_weights: Array, sums: Array) -> Output:
-    return _UNUSED[padded_weights.dtype]._replace(use=MULTIPLY, weights=padded_weights, sums=sums)
+    unused = _UNUSED[padded_weights.dtype]
+    return Output(MULTIPLY, *unused[1:3], padded_weights, sums, *unused[5:])
 
 
 def summed_both_ways(along: Output, row_weights: Array, padded_column_sums: Array) -> Output:

@@ -49,7 +49,9 @@ class Solutions:
     def at(self, *place: int) -> "Solutions":
         arrays = self.coefficients, self.intercepts, self.steps, self.gaps, self.outcome_codes
         coefficients, intercepts, steps, gaps, codes = (array[place] for array in arrays)
-        return Solutions(self.pairs, coefficients, intercepts, steps, gaps, codes, self.unbeaten[place])
+        return Solutions(
+            self.pairs, coefficients, intercepts, steps, gaps, codes, self.unbeaten[place]
+        )
 
     def set_outcome(self, pairs: int | Array, outcome: Outcome) -> None:
         self.outcome_codes[pairs] = _OUTCOMES.index(outcome)

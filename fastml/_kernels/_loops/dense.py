@@ -23,6 +23,7 @@ from fastml._jit.simd import (
     transpose_square,
 )
 from fastml._kernels._loops.tiles import (
+    STORE_TRIANGLE,
     STRIP,
     STRIP_BYTES,
     Output,
@@ -30,6 +31,7 @@ from fastml._kernels._loops.tiles import (
     row_length,
     six_from,
     strip_of,
+    write_mirror_image,
     write_strip,
 )
 from fastml._kernels._loops.transforms import (
@@ -227,6 +229,8 @@ def sweep(
                 _to_distances(at(tile, row * pitch), norm, at(panels.norms, first), pitch)
             to_kernel_values(formula, tile, height * pitch)
             write_strip(output, top, height, first, tile, pitch, used)
+            if output.use == STORE_TRIANGLE:
+                write_mirror_image(output, top, height, first, tile, pitch, used)
 
 
 shared_pack, shared_sweep = shared(pack), shared(sweep)

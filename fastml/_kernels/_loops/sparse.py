@@ -27,7 +27,14 @@ from fastml._jit.simd import (
     store,
     with_sign,
 )
-from fastml._kernels._loops.tiles import STRIP, Output, row_length, write_strip
+from fastml._kernels._loops.tiles import (
+    STORE_TRIANGLE,
+    STRIP,
+    Output,
+    row_length,
+    write_mirror_image,
+    write_strip,
+)
 from fastml._kernels._loops.transforms import DOT, MANHATTAN_DISTANCE, Formula, to_kernel_values
 from fastml._runtime._loops.sharing import Part, shared
 
@@ -43,6 +50,7 @@ _BOUNDS_BYTES = 3 * 8 * (TILE_ROWS + 1)
 _COMMON_SHARE = 0.07  # of the columns; a feature in more is cheaper dense than as postings
 _SMALL_TABLE = 1 << 17  # entries; within the second cache, every feature may be dense
 _FEWEST_SHARING = 16  # rows; fewer leave most of a panel unread, and fetch none of it ahead
+_MIRRORED_COLUMNS = 64  # at a time, so that the lines being filled stay in the first cache
 _ROWS_AHEAD = 6
 _LISTS_AHEAD = 6  # a short posting list takes less time to use than to fetch
 
@@ -306,3 +314,9 @@ def sweep(
                 if r + 1 == min(height, start + STRIP):
                     strip = at(tile, start * pitch)
                     write_strip(output, top + start, r + 1 - start, first, strip, pitch, used)
+
+            for column in range(0, used * (output.use == STORE_TRIANGLE), _MIRRORED_COLUMNS):
+                some = min(_MIRRORED_COLUMNS, used - column)
+                for r in range(0, height, STRIP):
+                    strip, tall = at(tile, r * pitch + column), min(STRIP, height - r)
+                    write_mirror_image(output, top + r, tall, first + column, strip, pitch, some)

@@ -33,9 +33,9 @@ STRIP_BYTES = 8 * STRIP  # room for a number for each of its rows
 class Output(NamedTuple):
     """One compiled sweep serves all uses, and each has its own fields.
 
-    STORE puts row i of K into values[places[i]]. A triangle has rising places, and its rows end on
-    the diagonal. MULTIPLY adds K @ weights to the sums; the weights are padded with zeros to a
-    whole vector. Both ways also adds row_weights @ K to column_sums.
+    STORE puts row i of K into values[places[i]]. In a triangle that place is i, a row ends on the
+    diagonal, and it is also stored as a column. MULTIPLY adds K @ weights to the sums; the weights
+    are padded with zeros to a whole vector. Both ways also adds row_weights @ K to column_sums.
     """
 
     use: np.int64
@@ -49,7 +49,7 @@ class Output(NamedTuple):
 
 @inlined
 def row_length(output: Output, row: int, columns: int) -> int:
-    return at(output.places, row)[0] + 1 if output.use == STORE_TRIANGLE else columns
+    return row + 1 if output.use == STORE_TRIANGLE else columns
 
 
 @inlined
@@ -95,6 +95,22 @@ def prefetch_strip(output: Output, top: int, last: int, column: int) -> None:
             out = at(values, places[row] * values.shape[1] + column)
             for line in range(0, lanes(out, VECTOR_BYTES), lanes(out, CACHE_LINE)):
                 prefetch(out, line)
+
+
+@inlined
+def write_mirror_image(
+    output: Output, top: int, height: int, first: int, tile: Pointer, pitch: int, count: int
+) -> None:
+    """After `write_strip`: a triangle's values below the diagonal go above it too."""
+    a, b, c, d, e, f = strip_of(tile, pitch, six_from(0, height - 1))
+    width, below = output.values.shape[1], max(0, min(count, top - first)) * (height == STRIP)
+    for k in range(below):
+        out = at(output.values, (first + k) * width + top)
+        prefetch(out, 2 * lanes(out, CACHE_LINE))
+        out[0], out[1], out[2], out[3], out[4], out[5] = a[k], b[k], c[k], d[k], e[k], f[k]
+    for k in range(below, count):
+        for row in range(max(0, first + k + 1 - top), height):
+            at(output.values, (first + k) * width + top)[row] = tile[row * pitch + k]
 
 
 @helper
