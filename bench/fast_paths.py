@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.datasets import make_classification
+from sklearn.datasets import make_blobs, make_classification
 
 from bench.measure import save, seconds
 from bench.synthetic import fingerprints, images, text_like
@@ -110,6 +110,16 @@ def candidates() -> dict[str, object]:
         return {"path": "Candidates", "job": job, "seconds": fast, "general": timed()}
 
 
+def knockout(kernel: str) -> dict[str, object]:
+    X, y = make_blobs(4000, 64, centers=200, cluster_std=8, random_state=0)
+    predict = partial(SVC(kernel=kernel).fit(X[:3000], y[:3000]).predict, X[3000:])
+    times = _in_turns(
+        predict, patch("fastml._multiclass.screening.gains_from_knockout", lambda *_: False)
+    )
+    job = f"`predict`, 1,000 rows, 200 classes, {kernel} kernel"
+    return {"path": "Knockout", "job": job, **times}
+
+
 def texts() -> dict[str, object]:
     fit = partial(SVC(C=10, gamma=1.0).fit, text_like(6000, 100_000, 150)[0], np.arange(6000) % 10)
     job = "`SVC`, 6,000 rows of 150 entries, 10 classes"
@@ -171,7 +181,7 @@ def fast_paths() -> list[dict[str, object]]:
         results.append({"path": path, "job": job, **_with_and_without(fit, limits)})
     others = (
         late_cache, whole_matrix, binary_rows, quantised_rows, few_sparse_rows, one_row, candidates,
-        shared_loops,
+        partial(knockout, "poly"), partial(knockout, "linear"), shared_loops,
     )  # fmt: skip
     return [*results[:3], texts(), *results[3:], *(other() for other in others)]
 

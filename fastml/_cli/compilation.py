@@ -77,6 +77,8 @@ def _kernel_jobs() -> Iterator[_Job]:
         yield _job(search(Cs=[1], kernel="poly"), form, 4000, 8)
         yield _job(search(Cs=[1], tol=1e-7), form, 4000, 8)
         yield _job(SVC(), form, 4000, 8, classes=4)
+        for kernel in "poly", "linear":  # predicted by knockout
+            yield _job(SVC(kernel=kernel), form, 300, 8, classes=30)
         for classes, tol in product((2, 4), (1e-3, 1e-7)):  # narrow enough for boxes
             yield _job(SVC(gamma=30, tol=tol), form, 10_000, 3, classes)
         yield _job(SVC(C=1e7, max_iter=200_000), form, 300, 2)  # slow enough for Newton's method

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
-from fastml._arrays import Array, MatrixLike, UserInput
+from fastml._arrays import Array, MatrixLike, UserInput, take_rows
 from fastml._dual.machines import Machine
 from fastml._estimators.kernel_machine import KernelMachine
 from fastml._estimators.lazy import Classifier, by_partition
@@ -19,7 +19,7 @@ from fastml._multiclass.calibration import Calibration
 from fastml._multiclass.exact import ExactProblem, Statement
 from fastml._multiclass.pairs import ClassPairs, require_room_for_pairs
 from fastml._multiclass.probabilities import class_probabilities, pair_probabilities
-from fastml._multiclass.screening import screen_for
+from fastml._multiclass.screening import quick_winners
 from fastml._multiclass.targets import constant_label
 from fastml._multiclass.voting import votes
 from fastml._runtime.threads import ThreadPool
@@ -71,16 +71,14 @@ class KernelClassifier(Classifier, KernelMachine):
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         model, X = self._model_and_rows(X)
+        is_by_votes = not (self._is_multilabel or self._calibrates)
         with ThreadPool(self.n_jobs) as pool:
-
-            def exactly(rows: UserInput) -> Array:
-                return model.in_blocks(
-                    lambda some: self._winners(model.decisions(some, pool)), rows
-                )
-
-            is_by_votes = not (self._is_multilabel or self._calibrates)
-            screen = screen_for(model, X) if is_by_votes else None
-            winners = screen.winners(X, pool, exactly) if screen else exactly(X)
+            winners = quick_winners(model, X, pool) if is_by_votes else None
+            if winners is None:
+                winners = model.answers(self._winners, X, pool)
+            elif winners[winners.argmin()] < 0:  # quicker to call than `min`
+                unclear = np.flatnonzero(winners < 0)
+                winners[unclear] = model.answers(self._winners, take_rows(X, unclear), pool)
         return winners if winners.ndim == 2 else np.asarray(self.classes_).take(winners)
 
     @available_if(_wants_probabilities)
@@ -111,7 +109,7 @@ class KernelClassifier(Classifier, KernelMachine):
     def _from_decisions(self, X: MatrixLike, answer: Callable[[Array], Array]) -> Array:
         model, X = self._model_and_rows(X)
         with ThreadPool(self.n_jobs) as pool:
-            return model.in_blocks(lambda rows: answer(model.decisions(rows, pool)), X)
+            return model.answers(answer, X, pool)
 
     def _model_and_rows(self, X: MatrixLike) -> tuple[KernelModel, UserInput]:
         model = self._current_model()

@@ -7,7 +7,7 @@ by class, and one of class i has its coefficient against class j in *slot* j, or
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import ClassVar
 
 import numpy as np
@@ -38,6 +38,8 @@ from fastml._runtime.threads import CALLING_THREAD, ThreadPool
 _FEWEST_ROWS = 24  # per block, to repay reading the support vectors
 _WORTH_SPLITTING = 0.5  # of the cost of one product for all pairs
 DECISIONS_AT_ONCE = 1 << 21  # 16 MB; a row has one for each pair of classes
+_MANY_PAIRS, _CYCLES_PER_PAIR = 45, 10
+_BLOCK_ROWS, _BLOCK_DECISIONS = 12, 1 << 18  # for one thread
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,13 +86,53 @@ class KernelModel:
         require_finite(add_intercepts(out := self._sums(X, pool), self.intercepts))
         return out
 
-    def in_blocks(self, answer: Callable[[UserInput], Array], X: MatrixLike) -> Array:
-        """Pairs can be many, so their decisions are not held for all rows at once."""
-        rows, pairs = count_rows(X), len(self.intercepts)
-        if rows * pairs <= DECISIONS_AT_ONCE:
-            return answer(X)
-        blocks = row_blocks(rows, pairs, DECISIONS_AT_ONCE)
-        return np.concatenate([answer(take_rows(X, part)) for part in blocks])
+    def answers(self, answer: Callable[[Array], Array], X: MatrixLike, pool: ThreadPool) -> Array:
+        """What `answer` makes of the rows' decisions, which are never all held at once.
+
+        With many pairs it is much of the work, so each thread then takes whole blocks.
+        """
+        rows, pairs, answers = count_rows(X), len(self.intercepts), {}
+        by_blocks = rows > _BLOCK_ROWS and pairs >= _MANY_PAIRS and self.is_sum_by_class
+        if not by_blocks and rows * pairs <= DECISIONS_AT_ONCE:
+            return answer(self.decisions(X, pool))
+
+        def work(share: slice, own: ThreadPool, size: int) -> None:
+            for part in row_blocks(share.stop - share.start, pairs, size):
+                some = slice(top := share.start + part.start, share.start + part.stop)
+                answers[top] = answer(self.decisions(take_rows(X, some), own))
+
+        if by_blocks and self._operator.thread_safe:
+            size = min(max(_BLOCK_DECISIONS, _BLOCK_ROWS * pairs), DECISIONS_AT_ONCE)
+            cycles = self._cycles_for_all_pairs + self.coefficients.shape[1] * self._operator.cycles
+            pool.over_rows(partial(work, own=CALLING_THREAD, size=size), rows, cycles, _BLOCK_ROWS)
+        else:
+            work(slice(0, rows), pool, DECISIONS_AT_ONCE)
+        return np.concatenate([answers[top] for top in sorted(answers)])
+
+    @cached_property
+    def is_sum_by_class(self) -> bool:
+        """Whether all pairs share one set of kernel values, in which each class has its part."""
+        is_special = self.has_row_per_pair or self.has_known_sums or self.weights is not None
+        is_shared = len(self.intercepts) > 1 and self.coefficients.size
+        return bool(is_shared and not is_special and not self._pair_models)
+
+    @cached_property
+    def class_starts(self) -> Array:
+        return np.append(0, np.cumsum(self.class_sizes, dtype=np.int64))
+
+    @cached_property
+    def contiguous_coefficients(self) -> Array:
+        return frozen(np.ascontiguousarray(self.coefficients))
+
+    def with_kernel_values(
+        self, use: Callable[[Array, slice], None], cycles: float, X: UserInput, pool: ThreadPool
+    ) -> None:
+        """Call `use` on blocks of rows x support vectors. It takes so many cycles for each row."""
+        if self._operator.takes_directly(X):
+            use(self._operator.block_for(X), slice(0, len(X)))
+            return
+        for part, operator in self._operator.with_rows(X):
+            _use_in_blocks(use, cycles, part, operator, pool)
 
     def coefficients_by_pair(self) -> sp.csr_array:
         if self.has_row_per_pair:
@@ -107,35 +149,20 @@ class KernelModel:
         elif self.coefficients.size and self._pair_models:
             for pair, model in enumerate(self._pair_models):
                 out[:, pair] = model._sums(X, pool)[:, 0]
-        elif self.coefficients.size and self._operator.takes_directly(X):
-            self._add_decisions(self._operator.block_for(X), out)
         elif self.coefficients.size:
-            for part, operator in self._operator.with_rows(X):
-                self._add_pair_sums(operator, out[part], pool)
+            add = partial(self._add_decisions, out)
+            self.with_kernel_values(add, self._cycles_for_all_pairs, X, pool)
         return out
 
-    def _add_pair_sums(self, operator: KernelOperator, out: Array, pool: ThreadPool) -> None:
-        """Each kernel value is computed once, for all the pairs that it is in."""
-        (slots, count), rows = self.coefficients.shape, np.arange(len(out))
-        height = max(_FEWEST_ROWS, VALUES_AT_ONCE // count)
-
-        def work(share: slice) -> None:
-            space = np.empty((min(height, share.stop - share.start), count), operator.dtype)
-            for top in range(share.start, share.stop, height):
-                part = slice(top, min(top + height, share.stop))
-                operator.fill(rows[part], None, values := space[: part.stop - top], CALLING_THREAD)
-                self._add_decisions(values, out[part])
-
-        if operator.thread_safe:
-            pool.over_rows(work, len(rows), count * (operator.cycles + slots / 8))
-        else:
-            work(slice(0, len(rows)))
-
-    def _add_decisions(self, values: Array, out: Array) -> None:
+    def _add_decisions(self, out: Array, values: Array, rows: slice) -> None:
         if self.has_row_per_pair:
-            out += self._coefficient_products.block_for(values)
+            out[rows] += self._coefficient_products.block_for(values)
         else:
-            pair_sums.add_decisions(values, *self._packed_coefficients, out)
+            pair_sums.add_decisions(values, self._packed_coefficients, self.class_starts, out[rows])
+
+    @property
+    def _cycles_for_all_pairs(self) -> float:
+        return self.coefficients.size / 8 + _CYCLES_PER_PAIR * len(self.intercepts)
 
     @cached_property
     def _linear_scores(self) -> LinearScores:
@@ -168,15 +195,35 @@ class KernelModel:
         return padded(self.coefficients[0], self._operator.dtype)
 
     @cached_property
-    def _packed_coefficients(self) -> tuple[Array, Array]:
-        table = frozen(np.ascontiguousarray(self.coefficients))
-        starts = np.append(0, np.cumsum(self.class_sizes, dtype=np.int64))
-        return packed(table, np.arange(len(table)), CALLING_THREAD), starts
+    def _packed_coefficients(self) -> Array:
+        table = self.contiguous_coefficients
+        return packed(table, np.arange(len(table)), CALLING_THREAD)
 
     @cached_property
     def _coefficient_products(self) -> KernelOperator:
         """A matrix product without BLAS's threads, which rounds alike for any batch."""
-        return NamedOperator.of(LINEAR, np.ascontiguousarray(self.coefficients))
+        return NamedOperator.of(LINEAR, self.contiguous_coefficients)
+
+
+def _use_in_blocks(
+    use: Callable[[Array, slice], None], cycles: float, rows: slice, operator: KernelOperator,
+    pool: ThreadPool,
+) -> None:  # fmt: skip
+    """The operator has only these rows."""
+    first, count, columns = rows.start, rows.stop - rows.start, operator.column_count
+    height = max(_FEWEST_ROWS, VALUES_AT_ONCE // columns)
+
+    def work(share: slice) -> None:
+        space = np.empty((min(height, share.stop - share.start), columns), operator.dtype)
+        for top in range(share.start, share.stop, height):
+            stop = min(top + height, share.stop)
+            operator.fill(np.arange(top, stop), None, values := space[: stop - top], CALLING_THREAD)
+            use(values, slice(first + top, first + stop))
+
+    if operator.thread_safe:
+        pool.over_rows(work, count, columns * operator.cycles + cycles)
+    else:
+        work(slice(0, count))
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.special import expit
 
-from fastml._arrays import Array, row_blocks
-
-LEAST = 1e-7  # for a pair, as in LIBSVM; it keeps logarithms finite
+from fastml._arrays import Array
+from fastml._jit.simd import VECTOR_BYTES
+from fastml._multiclass._loops.coupling import LEAST, couple
 
 
 def pair_probabilities(log_odds: Array) -> Array:
@@ -18,16 +18,10 @@ def class_probabilities(log_odds: Array, classes: int) -> Array:
     Wu, Lin and Weng's second method (2004): with r[i, j] the chance of i against j, minimise the
     sum of (r[j, i] p[i] - r[i, j] p[j])² over p that add up to one.
     """
-    wins, losses = pair_probabilities(log_odds), pair_probabilities(-log_odds)
     if classes == 2:
-        return np.hstack([wins, losses])
-    (first, second), own = np.triu_indices(classes, 1), np.arange(classes)
-    out = np.empty((len(wins), classes))
-    for part in row_blocks(len(out), classes * classes, 1 << 16):
-        r = np.zeros((part.stop - part.start, classes, classes))
-        r[:, first, second], r[:, second, first] = wins[part], losses[part]
-        form = 1 - r * r.transpose(0, 2, 1)  # the ones make it definite, and keep the minimum
-        form[:, own, own] += np.einsum("nji,nji->ni", r, r)
-        out[part] = np.linalg.solve(form, np.ones((1, classes, 1)))[..., 0]
+        return pair_probabilities(log_odds * (1, -1))
+    rows, pairs = log_odds.shape
+    out, chances = np.empty((rows, classes)), np.zeros((2, pairs + VECTOR_BYTES // 8))
+    couple(np.ascontiguousarray(log_odds), chances, np.empty((classes, classes | 1)), out)
     np.maximum(out, LEAST**2, out=out)
     return out / out.sum(axis=1, keepdims=True)

@@ -1,7 +1,6 @@
 """Predicted classes in float32, for the rows whose class its rounding cannot change."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
@@ -14,8 +13,9 @@ from fastml._kernels.functions import is_named
 from fastml._kernels.model import KernelModel
 from fastml._kernels.named import NamedOperator
 from fastml._kernels.tables import dense_if_full
-from fastml._multiclass._loops.votes import find_clear_winners, move_rows
+from fastml._multiclass._loops.votes import move_rows
 from fastml._multiclass.candidates import Candidates, rows_to_repay
+from fastml._multiclass.knockout import clear_winners, gains_from_knockout
 from fastml._runtime.threads import ThreadPool
 
 _FEWEST_ROWS, _FEWEST_VALUES = 1000, 1 << 22  # fewer do not repay making the float32 model
@@ -24,10 +24,20 @@ _LARGE_MODEL = 2 << 20  # bytes
 WIDEST_BOUND = 0.1  # of the margin; beyond, too many rows would be computed twice
 _UNDERFLOW = 1e-30  # what float32 may flush to zero
 _LANE_SUM_ERROR = 20  # roundings; each lane adds a short run before float64 takes over
+_NEAR_TIE = 1e-9  # of the margin; float64 sums in another order may differ by less
 _ROUNDING = 2.0**-24
 
 
 _screens: "WeakKeyDictionary[KernelModel, Screen | None]" = WeakKeyDictionary()
+
+
+def quick_winners(model: KernelModel, X: UserInput, pool: ThreadPool) -> Array | None:
+    """Each row's class by votes, or -1 where that needs all pairs. None if that saves nothing."""
+    if screen := screen_for(model, X):
+        return screen.winners(X, pool)
+    if gains_from_knockout(model, X):
+        return clear_winners(model, X, np.broadcast_to(_NEAR_TIE, len(model.intercepts)), pool)
+    return None
 
 
 def screen_for(model: KernelModel, X: UserInput) -> "Screen | None":
@@ -72,26 +82,18 @@ class Screen:
         bounds = _error_bounds(rough, masses)
         return cls(rough, centre, bounds) if bounds.mean() < WIDEST_BOUND else None
 
-    def winners(self, X: Matrix, pool: ThreadPool, exactly: Callable[[Array], Array]) -> Array:
-        """`exactly` gets the rows in which no class beats all others by more than the bound."""
+    def winners(self, X: Matrix, pool: ThreadPool) -> Array:
+        """As `clear_winners`."""
         count, width = X.shape
         if count * width > _NUMBERS_AT_ONCE and count > 1:
             parts = row_blocks(count, width, _NUMBERS_AT_ONCE)
-            return np.concatenate([self.winners(X[part], pool, exactly) for part in parts])
-        X = as_dense(X)
-
-        def by_all_pairs(rows: Array) -> Array:
-            decisions = self.rough.decisions(self.moved(rows), pool)
-            winners, classes = np.empty(len(rows), np.intp), len(self.rough.class_sizes)
-            if find_clear_winners(decisions, self.error_bounds, classes, winners):
-                winners[winners < 0] = exactly(rows[winners < 0])
-            return winners
-
-        if len(X) < _FEWEST_ROWS or len(X) < self._rows_for_candidates:
-            return self.rough.in_blocks(by_all_pairs, X)
-        winners = self._candidates.winners(self.moved(X), pool)
+            return np.concatenate([self.winners(X[part], pool) for part in parts])
+        rows = self.moved(as_dense(X))
+        if count < _FEWEST_ROWS or count < self._rows_for_candidates:
+            return clear_winners(self.rough, rows, self.error_bounds, pool)
+        winners = self._candidates.winners(rows, pool)
         if len(left := np.flatnonzero(winners < 0)):
-            winners[left] = self.rough.in_blocks(by_all_pairs, X[left])
+            winners[left] = clear_winners(self.rough, rows[left], self.error_bounds, pool)
         return winners
 
     def moved(self, X: Array) -> Array:

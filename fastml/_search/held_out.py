@@ -9,7 +9,7 @@ from fastml._kernels._loops import pair_sums
 from fastml._kernels.error_bound import ErrorBound
 from fastml._kernels.model import by_pair
 from fastml._kernels.operator import KernelOperator
-from fastml._multiclass._loops.votes import find_clear_winners
+from fastml._multiclass.knockout import winners_among
 from fastml._multiclass.screening import WIDEST_BOUND
 from fastml._multiclass.solutions import Solutions
 from fastml._multiclass.voting import votes
@@ -45,11 +45,12 @@ class HeldOut:
         winners = np.tile(pairs.labels[test], (len(self._path.intercepts), 1))
         unsure = np.flatnonzero(~self._path.unbeaten[:, test].all(axis=0))
         if self._tol < self._rough_error < WIDEST_BOUND:
-            clear = np.empty((len(winners), len(unsure)), np.intp)
-            bounds = np.full(len(pairs), self._rough_error)
-            for own, out in zip(self._decisions(self._rough, test[unsure]), clear, strict=True):
-                own = np.multiply(pairs.sign, own.T, order="C", dtype=np.float64)
-                find_clear_winners(own, bounds, len(pairs.names), out)
+            bounds, rough = (
+                np.full(len(pairs), self._rough_error),
+                self._decisions(self._rough, test[unsure]),
+            )
+            by_row = np.multiply(pairs.sign, rough.swapaxes(1, 2), order="C", dtype=np.float64)
+            clear = np.array([winners_among(own, bounds, len(pairs.names)) for own in by_row])
             winners[:, unsure], unsure = clear, unsure[(clear < 0).any(axis=0)]
         for own, out in zip(self._decisions(self._precise, test[unsure]), winners, strict=True):
             out[unsure] = votes(own.T).argmax(axis=1)

@@ -189,3 +189,29 @@ def test_gamma_is_public_for_kernels_that_have_one():
     assert SVC(gamma="auto", n_landmarks=9).fit(X2, Y2).gamma_ == 0.25
     assert not hasattr(SVC(), "gamma_")
     assert not hasattr(SVC(kernel="linear").fit(X2, Y2), "gamma_")
+
+
+@pytest.mark.parametrize(
+    ("rows", "classes", "Cs"), [(900, 9, [0.02, 1, 30]), (2400, 2, [1, 500]), (3300, 3, [1, 500])]
+)
+def test_accuracy_counts_the_votes_of_each_folds_own_model(rows, classes, Cs):
+    X, y = blobs(rows, classes, gap=0.7)
+    y = np.where(np.arange(rows) < 5, classes, y)  # a class that the first fold has never seen
+    splits = [(np.arange(9, rows), np.arange(rows // 2)), (np.arange(rows // 2), np.arange(rows))]
+    search = SVCCV(Cs=Cs, gammas=[0.2], cv=splits)
+    ours = search.fit(X, y).cv_results_
+    search.set_params(scoring=lambda model, X, y: model.score(X[::-1], y[::-1]))
+    for split in "split0_test_score", "split1_test_score":
+        assert_allclose(ours[split], search.fit(X, y).cv_results_[split], atol=2.1 / rows)
+
+
+@pytest.mark.parametrize("cycles", [0, 3e6])
+def test_compiled_shrinking_may_end_at_any_depth(cycles, monkeypatch):
+    monkeypatch.setattr("fastml._dual.decomposition._COMPILED_CYCLES", cycles)
+    X, y = blobs(3000, gap=0.7)
+    everyone = [(np.arange(len(y)),) * 2]
+    search = SVCCV(Cs=[1, 30], gammas=[0.3], cv=everyone, scoring=lambda m, *_: kkt_gap(m, X, y))
+    assert (search.fit(X, y).cv_results_["mean_test_score"] <= 1e-3).all()
+    search.set_params(max_iter=1500, scoring=lambda model, *_: model.n_iter_[0])
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        assert search.fit(X, y).cv_results_["mean_test_score"].max() == 1500

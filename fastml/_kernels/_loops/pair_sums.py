@@ -2,7 +2,7 @@
 
 from fastml._arrays import Array
 from fastml._jit.decorators import inlined, native
-from fastml._jit.pointers import at, lanes, on_stack
+from fastml._jit.pointers import Pointer, at, lanes, on_stack
 from fastml._jit.simd import VECTOR_BYTES, filled, load, multiply_add, store
 from fastml._kernels._loops.dense import measure_row, measure_strip
 from fastml._kernels._loops.tiles import STRIP, STRIP_BYTES, six_from, strip_of
@@ -10,12 +10,28 @@ from fastml._kernels._loops.transforms import DOT
 
 SUM_BYTES = 256  # enough sums at once to keep the loads busy
 _TILE_BYTES = STRIP * VECTOR_BYTES
+# Small classes go in groups, because neighbours' pairs with any earlier class share a cache line.
+_MOST_CLASSES, _GROUP_VECTORS = 16, 256
 
 
 @inlined
 def pair_of(own: int, slot: int, classes: int) -> int:
     i, j = min(own, slot), max(own, slot + 1)
     return i * (2 * classes - i - 1) // 2 + j - i - 1
+
+
+@inlined
+def _add_to_pairs(
+    terms: Pointer, own: int, first: int, slots: int, classes: int, sums: Pointer
+) -> None:
+    """A class's terms for so many slots from `first`."""
+    pair = pair_of(own, first, classes)
+    for slot in range(first, min(own, first + slots)):
+        sums[pair] += terms[slot - first]
+        pair += classes - 2 - slot
+    later = at(sums, pair_of(own, own, classes) - own)
+    for slot in range(max(own, first), first + slots):
+        later[slot] += terms[slot - first]
 
 
 @native
@@ -29,22 +45,23 @@ def add_decisions(
     tile, width = on_stack(values, _TILE_BYTES), lanes(values, VECTOR_BYTES)
     zeros = on_stack(values, STRIP_BYTES)
     classes, last, pitch = len(class_starts) - 1, len(decisions) - 1, values.shape[1]
-    for own in range(classes):
-        start, count = class_starts[own], class_starts[own + 1] - class_starts[own]
+    group = max(1, min(_MOST_CLASSES, _GROUP_VECTORS * classes // class_starts[classes]))
+    for lowest in range(0, classes, group):
         for top in range(0, last + 1, STRIP):
-            strip = strip_of(at(values, start), pitch, six_from(top, last))
             step = width * (4 if top == last else 1)
             for first in range(0, classes - 1, step):
-                panel = at(coefficients, first * coefficients.shape[1] + start * width)
                 slots, apart = min(step, classes - 1 - first), coefficients.shape[1] * width
-                if top == last:
-                    measure_row(DOT, strip[0], panel, count, tile, slots, 0.0, apart)
-                else:
-                    measure_strip(DOT, strip, panel, count, tile, width, zeros)
-                for slot in range(first, first + slots):
-                    pair = pair_of(own, slot, classes)
+                for own in range(lowest, min(lowest + group, classes)):
+                    start, count = class_starts[own], class_starts[own + 1] - class_starts[own]
+                    strip = strip_of(at(values, start), pitch, six_from(top, last))
+                    panel = at(coefficients, first * coefficients.shape[1] + start * width)
+                    if top == last:
+                        measure_row(DOT, strip[0], panel, count, tile, slots, 0.0, apart)
+                    else:
+                        measure_strip(DOT, strip, panel, count, tile, width, zeros)
                     for row in range(min(STRIP, last + 1 - top)):
-                        decisions[top + row, pair] += tile[row * width + slot - first]
+                        sums = at(decisions, (top + row) * decisions.shape[1])
+                        _add_to_pairs(at(tile, row * width), own, first, slots, classes, sums)
 
 
 @native
