@@ -24,6 +24,7 @@ _ANY_SMALL = [f"{_SMALL}.WHOLE_ROWS", f"{_SMALL}._MOST_ROWS_OF_MANY"]
 _LOSS = "fastml._linear.losses.MarginLoss"
 _ONE_CALL = "fastml._linear.small_problems._MOST_CYCLES"
 _LONGEST_STRETCH = "fastml._dual.extrapolation._LONGEST"
+_LANDMARK_PAIRS = "fastml._nystrom.small_pairs._MOST_ROWS"
 _SEARCH = SVCCV(Cs=[0.5, 2, 8, 32], gammas=[0.02, 0.06])
 _IN_A_SEARCH = "Compiled rounds in a search", _SEARCH, [f"{_GENERAL}._MOST_COMPILED"]
 # Each path, a model that takes it, the limits that switch it off at zero; rows, features, classes.
@@ -36,6 +37,7 @@ PATHS = [
     ("Compiled rounds", SVC(C=10), _ANY_SMALL, 6000, 100, 12),
     (*_IN_A_SEARCH, 8000, 4, 2),
     (*_IN_A_SEARCH, 5000, 16, 2),
+    ("Small pairs on landmarks", SVC(n_landmarks=300), [_LANDMARK_PAIRS], 3000, 16, 5),
     ("Sections", SVC(C=100), ["fastml._dual.sections._MOST_SECTIONS"], 100_000, 8, 2),
     ("Neighbours", SVC(C=10, gamma=16), ["fastml._dual.active_set._NARROW_KERNEL"], 40_000, 5, 2),
     ("Extrapolation across rounds", SVC(C=100), [_LONGEST_STRETCH], 50_000, 16, 2),

@@ -19,6 +19,7 @@ from fastml._multiclass.pairs import ClassCosts, ClassPairs, require_room_for_pa
 from fastml._multiclass.solutions import Solutions
 from fastml._nystrom.basis import Basis, axes_of
 from fastml._nystrom.landmarks import draw_landmarks
+from fastml._nystrom.small_pairs import SmallPairs, has_small_pairs
 from fastml._nystrom.solver import Expansion, LandmarkSolver, Task
 from fastml._runtime.memory import affordable
 from fastml._runtime.outcome import Outcome
@@ -70,8 +71,14 @@ class OnLandmarks:
                 self._calibrate(calibration, pair, pool, replace(task, start=start))
             return result.outcome is Outcome.MAX_TIME
 
-        pool = self._examples.design.pool
-        solve_pairs(solve_pair, range(len(pairs)), pool)
+        pool, part, settings = self._examples.design.pool, self._examples, self._settings
+        left = np.ones(len(pairs), bool)
+        if isinstance(part, Part) and has_small_pairs(part.design.rows, len(kept), settings):
+            small = SmallPairs(part, classes, pairs, self._kernel, self._basis, settings)
+            for pair, result in small.solve(_TIGHTER * settings.tol, calibration, pool).items():
+                left[pair] = result.outcome is Outcome.TOO_SLOW
+                self._results[pair] = result._replace(steps=0) if left[pair] else result
+        solve_pairs(solve_pair, np.flatnonzero(left), pool)
         return self._fit(pairs, calibration)
 
     def regression(self, C: float, epsilon: float) -> KernelFit:

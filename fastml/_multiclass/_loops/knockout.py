@@ -69,5 +69,5 @@ def find_clear_winners(
             lead = decision if own < other else -decision
             if turn < classes and not lead > 0:
                 own, lead, is_clear = other, -lead, True
-            is_clear = is_clear and bounds[pair] < lead < inf
+            is_clear &= bool(bounds[pair] < lead < inf)
         winners[row] = own if is_clear else -1
