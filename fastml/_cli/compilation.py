@@ -151,6 +151,7 @@ class _OwnStep:
 
 
 def _linear_jobs() -> Iterator[_Job]:
+    yield _job(fastml.LinearSVC(loss="hinge", C=100, max_iter=400), np.asarray, 900, 400)  # factors
     SVC, SVR, Perceptron = fastml.LinearSVC, fastml.LinearSVR, fastml.Perceptron
     models: list[BaseEstimator] = [
         SVC(), SVC(loss="hinge"), SVC("l1"), SVC(multi_class="crammer_singer"),
