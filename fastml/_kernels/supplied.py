@@ -33,14 +33,13 @@ def precomputed_columns(X: Matrix, numbers: Array) -> Array:
 
 
 class CallableOperator(KernelOperator):
-    """The function is called on bounded blocks, and from the calling thread only."""
+    """The function is called on bounded blocks, and a user's from the calling thread only."""
 
     worth_caching = True
-    thread_safe = False
 
     def __init__(self, function: UserKernel, rows: UserInput, columns: UserInput) -> None:
         self._function, self._rows, self._columns = function, rows, columns
-        self.column_count = count_rows(columns)
+        self.column_count, self.thread_safe = count_rows(columns), function is precomputed_columns
 
     def fill(self, rows: Array, columns: Array | None, out: Array, pool: ThreadPool) -> None:
         for part, values in self._blocks(rows, columns):

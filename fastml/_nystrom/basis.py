@@ -1,4 +1,4 @@
-"""The Nyström features, which are never computed for any row.
+"""The Nyström features, which Newton's method never computes for any row.
 
 With landmarks L and K(L, L) = F F', a row's features are F⁻¹ K(L, x). Weights w on them are the
 kernel expansion with the coefficients F'⁻¹ w. F is a lower triangle, so the first features are
@@ -82,7 +82,7 @@ class Basis:
         return solve_upper(self._factor, weights[: self.size])
 
     def features(self, values: Array) -> Array:
-        """Of a sum of rows of kernel values."""
+        """Of a sum of rows of kernel values, or of each column of them."""
         return solve_lower(self._factor, values[: self.size])
 
 
