@@ -72,13 +72,10 @@ class OnLandmarks:
             return result.outcome is Outcome.MAX_TIME
 
         pool, part, settings = self._examples.design.pool, self._examples, self._settings
-        left = np.ones(len(pairs), bool)
         if isinstance(part, Part) and has_small_pairs(part.design.rows, len(kept), settings):
             small = SmallPairs(part, classes, pairs, self._kernel, self._basis, settings)
-            for pair, result in small.solve(_TIGHTER * settings.tol, calibration, pool).items():
-                left[pair] = result.outcome is Outcome.TOO_SLOW
-                self._results[pair] = result._replace(steps=0) if left[pair] else result
-        solve_pairs(solve_pair, np.flatnonzero(left), pool)
+            self._results = small.solve(_TIGHTER * settings.tol, calibration, pool)
+        solve_pairs(solve_pair, np.delete(np.arange(len(pairs)), list(self._results)), pool)
         return self._fit(pairs, calibration)
 
     def regression(self, C: float, epsilon: float) -> KernelFit:

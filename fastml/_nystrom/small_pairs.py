@@ -1,7 +1,7 @@
 """Pairs of classes with few rows, as exact linear SVMs on their Nyström features.
 
 A Newton step costs a Hessian of all landmarks, however few the rows. `bench/fast_paths.py` shows
-the gain. A pair that is not finished here goes on by Newton's method.
+the gain. A pair that is not finished here is left to Newton's method.
 """
 
 from dataclasses import replace
@@ -23,9 +23,12 @@ from fastml._nystrom.basis import Basis
 from fastml._nystrom.solver import Expansion
 from fastml._runtime.blas import one_blas_thread
 from fastml._runtime.outcome import Outcome
+from fastml._runtime.progress import Reporter
 from fastml._runtime.threads import ThreadPool
 
 _MOST_ROWS = 12_000  # of a pair; with more, Newton's method starts from a sample
+_ROWS_PER_LANDMARK = 100  # with more, the Hessian is little of a Newton step
+_FEWEST_STEPS, _STEPS_PER_CELL = 20_000, 0.25  # of SMO, which take about as long as Newton's method
 _BYTES_PER_VALUE = 16  # of a pair's features, as they are and centred
 _AIMS = 1, 1e-2, 1e-4  # the KKT gaps to try, as shares of the duality gap that is wanted
 _LEAST_AIM = 1e-12
@@ -48,7 +51,7 @@ class SmallPairs:
         self._costs = classes.costs[classes.costs > 0]
         places = np.where(classes.costs > 0, np.cumsum(classes.costs > 0) - 1, -1)
         by_row = ClassPairs(part.by_class(classes.names, places)[part.y], pairs.names)
-        self._members, self._lengths = by_row.members(), by_row.lengths
+        self._labels, self._members, self._lengths = by_row.labels, by_row.members(), by_row.lengths
         self._rows_of_room = settings.cache_bytes // (2 * _BYTES_PER_VALUE * basis.size)
         held = len(self._members) * 2 * self._rows_of_room // len(by_row.order)
         self._features_of = lru_cache(held)(self._class_features)
@@ -56,13 +59,21 @@ class SmallPairs:
     def solve(
         self, tol: float, calibration: Calibration | None, pool: ThreadPool
     ) -> dict[int, Expansion]:
-        """By pair. One that has converged, to a duality gap of `tol`, is also calibrated."""
-        chosen = np.flatnonzero(self._lengths <= min(_MOST_ROWS, self._rows_of_room))
-        results: dict[int, Expansion] = {}
+        """By pair: those that reach a duality gap of `tol`, or run out of time."""
+        most = min(_MOST_ROWS, _ROWS_PER_LANDMARK * self._basis.size, self._rows_of_room)
+        chosen, results = np.flatnonzero(self._lengths <= most), dict[int, Expansion]()
 
         def solve_pair(pair: int, share: ThreadPool) -> bool:
-            results[pair] = self._solve_pair(pair, tol, calibration, share)
-            return results[pair].outcome is Outcome.MAX_TIME
+            reporter = Reporter(self._pairs.title(pair), self._settings.verbose)
+            problem = self._problem(pair, share)
+            results.pop(pair, None)
+            if (result := problem.solve(tol)) is None:
+                return False
+            results[pair], outcome = result, result.outcome
+            if calibration and outcome is Outcome.CONVERGED:
+                calibration.add_by_refits(pair, problem.weights, problem.refitted_scores)
+            reporter.show(f"{result.steps:,} pair updates, gap {result.gap:.2e}", outcome.value)
+            return outcome is Outcome.MAX_TIME
 
         with one_blas_thread():
             longest = self._lengths[chosen].max(initial=1)
@@ -74,54 +85,62 @@ class SmallPairs:
         require_finite(all_finite(features := self._basis.features(values.T).T))
         return features
 
-    def _solve_pair(
-        self, pair: int, tol: float, calibration: Calibration | None, pool: ThreadPool
-    ) -> Expansion:
+    def _problem(self, pair: int, pool: ThreadPool) -> "_PairProblem":
         classes = self._pairs.classes[pair]
-        sides = [self._members[own] for own in classes]
-        rows, labels = np.concatenate(sides), np.repeat([0, 1], list(map(len, sides)))
-        features = np.concatenate([self._features_of(own) for own in classes.tolist()])
-        weights, costs, signs = (
-            self._part.weights[rows],
-            self._costs[classes][labels],
-            1 - 2 * labels,
+        rows = np.union1d(*(self._members[own] for own in classes))
+        sides, features = (
+            1 * (self._labels[rows] == classes[1]),
+            np.empty((len(rows), self._basis.size)),
         )
-        training = TrainingSet.of(LINEAR, features, np.arange(len(rows)), pool, centred=True)
-        two = ClassPairs(labels, self._pairs.names[classes])
-        problem = ExactProblem(Classification(), two, np.ones(len(rows)))
+        for side, own in enumerate(classes.tolist()):
+            features[sides == side] = self._features_of(own)
+        steps = int(_FEWEST_STEPS + _STEPS_PER_CELL * self._basis.size**2)
+        settings = replace(self._settings, max_iter=steps, verbose=False)
+        costs, weights = self._costs[classes][sides], self._part.weights[rows]
+        return _PairProblem(features, sides, costs, weights, settings, pool)
 
-        def fitted(
-            bounds: Array, settings: Settings, start: Array | None
-        ) -> tuple[Expansion, Array]:
-            fit = Statement(problem, bounds).fit(training, settings, pool, start)
-            assert fit.model.weights is not None
-            w, b = two.sign * fit.model.weights[0], two.sign * float(fit.model.intercepts[0])
-            alpha = np.zeros((1, len(rows)))
-            alpha[:, fit.support] = two.sign * fit.model.coefficients
-            primal = dot(w, w) / 2 + dot(bounds, np.maximum(1 - signs * (features @ w + b), 0))
-            dual = np.abs(alpha).sum() - np.square(alpha @ features).sum() / 2
-            (outcome,), gap = fit.outcomes, max(1 - float(dual / primal), 0.0)
-            return Expansion(w, b, int(fit.iterations[0]), gap, outcome), alpha
 
-        steps, alpha = 0, None
+class _PairProblem:
+    """Its rows are in their own order. Those whose `sides` are 0 get positive scores."""
+
+    def __init__(
+        self, features: Array, sides: Array, costs: Array, weights: Array, settings: Settings,
+        pool: ThreadPool,
+    ) -> None:  # fmt: skip
+        self._features, self._costs, self.weights = features, costs, weights
+        self._pair, self._settings, self._pool = ClassPairs(sides, np.arange(2)), settings, pool
+        self._training = TrainingSet.of(LINEAR, features, np.arange(len(sides)), pool, centred=True)
+        self._alpha: Array | None = None
+
+    def solve(self, tol: float) -> Expansion | None:
+        """None if it needs more steps or digits than there are."""
+        steps = 0
         for aim in _AIMS:
-            settings = replace(self._settings, tol=max(aim * tol, _LEAST_AIM))
-            result, alpha = fitted(costs * weights, settings, alpha)
-            steps += result.steps
-            if result.gap <= tol or result.outcome is not Outcome.CONVERGED:
+            result, self._alpha = self._fitted(self.weights, max(aim * tol, _LEAST_AIM))
+            result = result._replace(steps=(steps := steps + result.steps))
+            if result.gap <= tol:
+                return result._replace(outcome=Outcome.CONVERGED)
+            if result.outcome is not Outcome.CONVERGED:
                 break
-        if not result.gap <= tol:
-            is_late = result.outcome is Outcome.MAX_TIME
-            return result._replace(
-                steps=steps, outcome=result.outcome if is_late else Outcome.TOO_SLOW
-            )
-        if calibration:
-            order, rough = np.argsort(rows), replace(self._settings, tol=FOLD_TOL, verbose=False)
+        return result if result.outcome is Outcome.MAX_TIME else None
 
-            def refit(in_order: Array) -> Array:
-                weights[order] = in_order
-                w, b, *_ = fitted(costs * weights, rough, alpha)[0]
-                return np.asarray(features @ w + b)[order]
+    def refitted_scores(self, weights: Array) -> Array:
+        result, _ = self._fitted(weights, FOLD_TOL)
+        return np.asarray(self._features @ result.weights + result.intercept)
 
-            calibration.add_by_refits(pair, weights[order], refit)
-        return result._replace(steps=steps, outcome=Outcome.CONVERGED)
+    def _fitted(self, weights: Array, tol: float) -> tuple[Expansion, Array]:
+        """With its relative duality gap, and its dual variables."""
+        pair, features, bounds = self._pair, self._features, self._costs * weights
+        statement = Statement(ExactProblem(Classification(), pair, np.ones(len(bounds))), bounds)
+        fit = statement.fit(
+            self._training, replace(self._settings, tol=tol), self._pool, self._alpha
+        )
+        assert fit.model.weights is not None
+        w, b = pair.sign * fit.model.weights[0], pair.sign * float(fit.model.intercepts[0])
+        alpha = np.zeros((1, len(bounds)))
+        alpha[:, fit.support] = pair.sign * fit.model.coefficients
+        margins = (1 - 2 * pair.labels) * (features @ w + b)
+        primal = dot(w, w) / 2 + dot(bounds, np.maximum(1 - margins, 0))
+        dual = np.abs(alpha).sum() - np.square(alpha @ features).sum() / 2
+        (outcome,), gap = fit.outcomes, max(1 - float(dual / primal), 0.0)
+        return Expansion(w, b, int(fit.iterations[0]), gap, outcome), alpha

@@ -72,6 +72,15 @@ def test_exponential_and_tanh_over_their_whole_range():
     assert_array_equal(gram([[0.0]], [[1e3], [1e200]]), [[0, 0]])
 
 
+@pytest.mark.parametrize("rows", [131, 1709])
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_every_tile_of_a_triangle_is_mirrored(form, rows):
+    X = form(sp.random_array((rows, 300), density=0.03, rng=0).toarray())
+    matrix = gram(X, kernel="poly", n_jobs=3)
+    assert (matrix == matrix.T).all()
+    assert_allclose(matrix, gram(X, X.copy(), kernel="poly"), rtol=1e-13)
+
+
 def test_hashed_features_need_no_memory_per_feature():
     X = sp.csr_array(([1.0, 2, 3], [5, 2**40, 2**40], [0, 2, 3, 3]), shape=(3, 2**41))
     assert_array_equal(gram(X, kernel="linear"), [[5, 6, 0], [6, 9, 0], [0, 0, 0]])

@@ -61,6 +61,12 @@ def test_newtons_method_takes_what_is_unfinished_or_too_long(
     assert model.gap_ <= 1e-4
 
 
+def test_a_huge_cost_is_left_to_newtons_method(by_newton):
+    model = SVC(n_landmarks=30, C=1e7).fit(*blobs(1500, 3, gap=0.3))
+    assert len(by_newton) == 3
+    assert model.converged_
+
+
 def test_an_overflow_in_a_row_that_is_no_landmark_is_an_error():
     X, y = blobs(300, 3)
     X[7] *= 1e120

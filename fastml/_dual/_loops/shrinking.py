@@ -99,12 +99,13 @@ def descend(
     """Returns the steps, `ErrorBound.sums_of` the moves, and the last set's size if it was slow."""
     steps, values, squared_moves, absolute_moves, slow_size = 0, 0, 0.0, 0.0, 0
     depth, begun, inner_target, moves = 0, -1, plan.first_target, at(space.moves, 0)
+    is_stuck = False
     while depth >= 0:
         variables, first, end = _variables(sets, depth), sets.ends[depth], sets.ends[depth + 1]
         size, target = end - first, inner_target if depth else plan.target
         gains, losses = sets.vectors[GAINS][:size], sets.vectors[LOSSES][:size]
         top, bottom, _, violators = violations = measure_violations(variables, gains, losses)
-        must_end = steps == plan.max_steps or values > plan.most_values or slow_size > 0
+        must_end = steps == plan.max_steps or values > plan.most_values or is_stuck
         if must_end or not top - bottom > target:
             depth -= 1
             if depth >= 0:
@@ -123,5 +124,6 @@ def descend(
             squares, steps, begun = dot(moves, moves, count), steps + more, depth
             squared_moves += squares
             absolute_moves += sqrt(count * squares)
-            values, slow_size = values + chosen * (chosen + more) + size * count, chosen * is_slow
+            values += chosen * (chosen + more) + size * count
+            slow_size, is_stuck = chosen * is_slow, is_slow or count == 0
     return steps, squared_moves, absolute_moves, slow_size
