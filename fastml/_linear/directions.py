@@ -2,6 +2,7 @@
 
 Those are truncated, as in Lin, Weng and Keerthi (2008), and a line search follows. Their number
 of steps cannot be known beforehand, so they are used until a solve has cost as much as a factor.
+Factors then take over for a while: the hardest Hessians are those just after the smoothing falls.
 """
 
 import math
@@ -19,6 +20,7 @@ from fastml._linear.objective import ConvergenceMonitor
 _REDUCTION, _MOST_STEPS = 0.05, 500  # of the residual; the next step's Hessian will differ anyway
 _STEPS_PER_ITERATION = 20  # so that max_iter bounds the time of conjugate gradients too
 _USEFUL = 0.5  # of the residual, after the most steps; with less gain, a costly factor is better
+_BACK_OFF = 3  # each time that they fail, so many times more factors follow before the next try
 _FEWEST_STEPS = 50  # a factor that costs less is worth it, for its exact step
 _CYCLES_PER_STEP, _CYCLES_PER_ENTRY = 100_000, 1  # in Python, and in the rows that have curvature
 _FACTOR_SPEED, _CYCLES_PER_CELL = 16, 30  # order³ over cycles; to fill and copy the matrix
@@ -36,13 +38,15 @@ class Directions:
         size, rows = loss.outputs * len(penalties), design.rows
         few_rows = isinstance(design, Design) and loss.outputs == 1 and rows <= LARGEST_MATRIX
         self._by_rows = few_rows and (size > LARGEST_MATRIX or rows <= size / 2)
+        self._factors_left = self._factors_in_a_row = 0
         self._may_factor = self._by_rows or size <= LARGEST_MATRIX
         # The steps of conjugate gradients that are cheaper than a factor. On workers, none are.
         self._cheaper_steps = 0.0 if self._may_factor else math.inf
         if self._may_factor and isinstance(design, Design):
             order = rows if self._by_rows else size
-            step = _CYCLES_PER_STEP + _CYCLES_PER_ENTRY * loss.outputs * design.entries
-            self._cheaper_steps = factor_cycles(order) / step
+            step = _CYCLES_PER_STEP + _CYCLES_PER_ENTRY * design.entries
+            pair_products = _CYCLES_PER_STEP * math.comb(loss.outputs, 2)  # a call for each
+            self._cheaper_steps = (factor_cycles(order) + pair_products) / step
 
     def against(self, gradient: Array, monitor: ConvergenceMonitor) -> Array:
         loss, size = self._loss, gradient.shape[1]
@@ -53,14 +57,16 @@ class Directions:
             coefs[:, :size] = vector
             return loss.hessian_times(coefs)[:, :size] + ridge * vector
 
-        if self._cheaper_steps > _FEWEST_STEPS:
+        self._factors_left -= 1
+        if self._cheaper_steps > _FEWEST_STEPS and self._factors_left < 0:
             solver = ConjugateGradients(times_hessian, -gradient, self._by_diagonal(ridge))
             most, first = min(self._cheaper_steps, _MOST_STEPS), solver.squared_residual
-            move = solve_roughly(solver, monitor, most_steps=most)
+            per_iteration = self._cheaper_steps if self._may_factor else _STEPS_PER_ITERATION
+            move = solve_roughly(solver, monitor, _REDUCTION, most, per_iteration)
             is_useful = most < self._cheaper_steps and solver.squared_residual < _USEFUL**2 * first
             if solver.steps < most or is_useful or not self._may_factor:
                 return move
-            self._cheaper_steps = 0  # later Hessians are mostly harder still
+            self._factors_left = self._factors_in_a_row = _BACK_OFF * (self._factors_in_a_row or 1)
         if self._by_rows:
             solver = ConjugateGradients(times_hessian, -gradient, self._through_rows(size))
             return solve_roughly(solver, monitor)
@@ -106,12 +112,12 @@ def least_curvature(loss: SmoothedLoss) -> float:
 
 def solve_roughly(
     solver: ConjugateGradients, monitor: ConvergenceMonitor, reduction: float = _REDUCTION,
-    most_steps: float = _MOST_STEPS,
+    most_steps: float = _MOST_STEPS, per_iteration: float = _STEPS_PER_ITERATION,
 ) -> Array:  # fmt: skip
     enough = reduction**2 * solver.squared_residual
     while solver.steps < most_steps and solver.squared_residual > enough:
         if (solver.steps and monitor.out_of_time) or not solver.step():
             break
     spare = monitor.max_iter - monitor.iterations - 1
-    monitor.iterations += max(0, min(spare, solver.steps // _STEPS_PER_ITERATION))
+    monitor.iterations += max(0, min(spare, int(solver.steps / per_iteration)))
     return solver.solution

@@ -1,5 +1,6 @@
 """The linear SVMs' losses as their solvers see them; `_loops.margins` has the maths."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
@@ -32,6 +33,11 @@ class SmoothedLoss(ABC):
     # neither the Hessian nor the gap could see it.
     centre: Array | None = None
     score_scale = 1.0  # a typical score
+
+    @property
+    def has_duals(self) -> bool:
+        """Whether a fit would start from duals other than zero."""
+        return False
 
     def centred(self, gradient: Array) -> Array:
         """A gradient as it would be for centred columns."""
@@ -128,12 +134,16 @@ class Loss(LossWithHessian):
     def mass(self) -> float:  # type: ignore[override]
         return float(self.costs[: self.design.rows].sum())
 
+    @property
+    def has_duals(self) -> bool:
+        return bool(self.duals.any())
+
     def score(self, coefs: Array, out: Array) -> None:
         for coef, row in zip(coefs, out, strict=True):
             self.design.dots(coef, row)
 
     def dual_sum(self) -> Array:
-        if not self.duals.any():
+        if not self.has_duals:
             return self.design.zero_coefs(self.outputs)
         return self._combine(np.multiply(self.costs, self.duals, out=self.moves))
 
@@ -324,29 +334,42 @@ class CrammerSingerLoss(Loss):
         size, cycles = simplex.SUMS + 2 * self.outputs, 30 * self.outputs
         return design.pool.add_up(loop, arguments, design.rows, cycles, size)[: simplex.SUMS]
 
-    def _active_classes(self) -> tuple[Array, Array, Array]:
-        """Which classes share each row's simplex point, how many, and the curvature between two."""
+    def _curved_rows(self) -> simplex.CurvedRows:
         sharing = self.duals < (np.arange(self.outputs)[:, None] == self.compiled.labels)
         counts = sharing.sum(axis=0)
-        return sharing, counts, self.costs * (counts > 1) / (self.smoothing * np.maximum(counts, 1))
+        rows = nonzero_places(self.costs * (counts > 1))
+        return simplex.CurvedRows(
+            rows, sharing.T[rows], self.costs[rows] / (self.smoothing * counts[rows])
+        )
 
     def hessian(self, size: int, most_rows: float = np.inf) -> Array:
-        sharing, _, curvatures = self._active_classes()
-        blocks = np.zeros((self.outputs, size) * 2)
+        rows, sharing, curvatures = self._curved_rows()
+        blocks, weights = np.zeros((self.outputs, size) * 2), np.zeros(len(self.costs))
         for p, q in combinations(range(self.outputs), 2):
-            if (both := sharing[p] & sharing[q]).any():
-                products = self.design.products(curvatures * both, shift=self.centre)[:size, :size]
+            if (both := sharing[:, p] & sharing[:, q]).any():
+                weights[rows] = curvatures * both
+                products = self.design.products(weights, shift=self.centre)[:size, :size]
                 blocks[p, :, p] += products
                 blocks[q, :, q] += products
                 blocks[p, :, q] = blocks[q, :, p] = -products
         return blocks.reshape(self.outputs * size, -1)
 
     def hessian_diagonal(self) -> Array:
-        sharing, counts, curvatures = self._prepared = self._active_classes()
-        return self._diagonal(sharing * curvatures * (counts - 1))
+        rows, sharing, curvatures = self._curved = self._curved_rows()
+        self.moves.fill(0)
+        self.moves[:, rows] = sharing.T * curvatures * (sharing.sum(axis=1) - 1)
+        self._mean_sharing = np.count_nonzero(sharing) / max(1, len(rows))
+        return self._diagonal(self.moves)
 
     def hessian_times(self, coefs: Array) -> Array:
-        sharing, counts, curvatures = self._prepared
-        self.score(coefs, self.moves)
-        shared = self.moves * sharing
-        return self._combine(sharing * curvatures * (counts * shared - shared.sum(axis=0)))
+        design, curved, (classes, pitch) = self.design, self._curved, coefs.shape
+        assert isinstance(design, Design)
+
+        def work(start: int, stop: int, sums: Array) -> None:
+            simplex.add_hessian_times(
+                design.native, curved, start, stop, coefs, design.features, sums
+            )
+
+        cycles = classes + self._mean_sharing * design.row_cycles
+        shape = classes + math.ceil(classes / pitch), pitch
+        return design.pool.sum_over_rows(work, len(curved.rows), cycles, shape)[:classes]

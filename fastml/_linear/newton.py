@@ -7,6 +7,7 @@ sum of cost x dual x row, the gradient is penalties x coefs - dual_sum, and the 
 loss's own part plus gradient² / (2 penalties).
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -29,10 +30,15 @@ def solve_by_newton(
 
 
 def smoothing_of(loss: SmoothedLoss) -> Smoothing:
-    least = 0.0
-    if loss.design.is_wide:  # as gentle as coordinate descent, at first
+    """Wide rows start as gently as coordinate descent, and so do good duals.
+
+    The small gap of those would smooth a kink so little that few rows stayed on the margin, and
+    each step brings only some of the others back.
+    """
+    least, is_wide = 0.0, loss.design.is_wide
+    if is_wide or (not loss.smooth and loss.has_duals):
         lengths, rows = loss.lengths().tolist()
-        least = lengths / rows / WIDENING
+        least = min(lengths / rows / WIDENING, math.inf if is_wide else loss.score_scale)
     return Smoothing(least, loss.smooth, float(loss.mass), loss.narrowing)
 
 

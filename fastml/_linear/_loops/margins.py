@@ -32,7 +32,7 @@ from fastml._jit.simd import (
 from fastml._runtime._loops.sharing import Part, shared
 
 _ONE_LANE = 8  # bytes
-_AHEAD = 3  # rows fetched early; wide ones take long
+ROWS_AHEAD = 3  # rows fetched early; wide ones take long
 LEAST_SMOOTHING = 1e-200  # an empty row's dual goes straight to its limit
 
 
@@ -234,8 +234,8 @@ def _coordinate_steps(
     lengths, bias, features, coefs, duals = state
     coef, intercept, last = at(coefs, 0), coefs[0, features], len(order) - 1
     for place in range(len(order)):
-        row, soon = order[place], order[min(place + _AHEAD, last)]
-        prefetch_row(X, soon, order[min(place + 2 * _AHEAD, last)])
+        row, soon = order[place], order[min(place + ROWS_AHEAD, last)]
+        prefetch_row(X, soon, order[min(place + 2 * ROWS_AHEAD, last)])
         prefetch(at(duals, 0), soon)
         cost, old = margin.costs[row * margin.cost_step], filled(coef, duals[0, row], _ONE_LANE)
         target = filled(coef, margin.targets[row], _ONE_LANE)

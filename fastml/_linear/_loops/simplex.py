@@ -7,11 +7,11 @@ has two numbers per class. It follows a loop's sums.
 
 from typing import NamedTuple
 
-from fastml._algebra._loops.rows import Rows, add_row, row_dot
+from fastml._algebra._loops.rows import Rows, add_row, prefetch_row, row_dot
 from fastml._arrays import Array
-from fastml._jit.decorators import helper, with_compiled_methods
-from fastml._jit.pointers import Pointer, at, at_address
-from fastml._linear._loops.margins import LEAST_SMOOTHING, CoordinateState, RowState
+from fastml._jit.decorators import helper, native, with_compiled_methods
+from fastml._jit.pointers import Pointer, at, at_address, prefetch
+from fastml._linear._loops.margins import LEAST_SMOOTHING, ROWS_AHEAD, CoordinateState, RowState
 from fastml._runtime._loops.sharing import Part, shared
 
 SUMS = 3
@@ -26,6 +26,14 @@ class LabelledRows(NamedTuple):
         self, X: Rows, order: Array, state: CoordinateState, slack: float, sums: Array
     ) -> None:
         _coordinate_steps(X, order, self, state, slack, sums)
+
+
+class CurvedRows(NamedTuple):
+    """The rows in whose u several classes share, and each one's curvature between two of those."""
+
+    rows: Array
+    sharing: Array  # such rows x classes
+    curvatures: Array
 
 
 @helper
@@ -121,6 +129,26 @@ def advance(part: Part, rows: LabelledRows, state: RowState, length: float) -> N
             moves[k, row], duals[k, row] = rows.costs[row] * (new[k] - duals[k, row]), new[k]
 
 
+@native
+def add_hessian_times(
+    X: Rows, curved: CurvedRows, start: int, stop: int, coefs: Array, features: int, sums: Array
+) -> None:
+    """`sums` is laid out as `coefs`, and spare rows after it have room for a score per class."""
+    (classes, pitch), sharing = coefs.shape, curved.sharing
+    scores = at(sums, classes * pitch)
+    for place in range(start, stop):
+        row, count, total = curved.rows[place], 0, 0.0
+        for k in range(classes):
+            if sharing[place, k]:
+                scores[k] = row_dot(X, row, at(coefs, k * pitch)) + coefs[k, features]
+                count, total = count + 1, total + scores[k]
+        for k in range(classes):
+            if sharing[place, k]:
+                factor = curved.curvatures[place] * (count * scores[k] - total)
+                add_row(X, row, factor, at(sums, k * pitch))
+                sums[k, features] += factor
+
+
 @helper
 def _coordinate_steps(
     X: Rows, order: Array, rows: LabelledRows, state: CoordinateState, slack: float, sums: Array
@@ -128,13 +156,18 @@ def _coordinate_steps(
     lengths, bias, features, coefs, duals = state
     classes, pitch = duals.shape
     scores, new = at(sums, SUMS), at(sums, SUMS + classes)
+    last = len(order) - 1
     for place in range(len(order)):
-        row = order[place]
-        own, cost, best_other = rows.labels[row], rows.costs[row], -1e308
+        row, soon = order[place], order[min(place + ROWS_AHEAD, last)]
+        prefetch_row(X, soon, order[min(place + 2 * ROWS_AHEAD, last)])
+        own, cost, best, first, second = rows.labels[row], rows.costs[row], 0, -1e308, -1e308
         for k in range(classes):
+            prefetch(at(duals, k * pitch), soon)
             scores[k] = row_dot(X, row, at(coefs, k * coefs.shape[1])) + coefs[k, features]
-            best_other = best_other if k == own else max(best_other, scores[k])
-        if duals[own, row] == 0 and scores[own] - best_other - 1 > slack:
+            claim = scores[k] + (k != own)
+            best = k if claim > first else best
+            first, second = max(first, claim), max(second, min(first, claim))
+        if duals[best, row] == (best == own) - 1 and first - second > slack:  # u stays a corner
             order[place] = -1
             continue
         loss, dual_value = _loss_and_dual_value(own, scores, at(duals, row), pitch, classes)
