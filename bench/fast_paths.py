@@ -142,6 +142,14 @@ def late_cache() -> dict[str, object]:
     return {"path": "A late cache", "job": "`SVC`, 10,000 rows of 40 entries, 2 classes", **times}
 
 
+def primal_problem(rows: int) -> dict[str, object]:
+    data = make_classification(rows, 20, n_informative=18, flip_y=0.05, random_state=0)
+    without = patch("fastml._dual.solver.steps_before_primal", lambda *_: None)
+    times = _in_turns(partial(SVC(kernel="linear").fit, *data), without)
+    job = f"`SVC`, {rows:,} rows, 20 features, linear kernel"
+    return {"path": "The primal problem", "job": job, **times}
+
+
 def binary_rows() -> dict[str, object]:
     fit = partial(SVC().fit, *fingerprints(30_000, 1000, 30))
     times = _with_and_without(fit, ["fastml._kernels.points.SparsePoints._is_binary"])
@@ -184,6 +192,7 @@ def fast_paths() -> list[dict[str, object]]:
     others = (
         late_cache, whole_matrix, binary_rows, quantised_rows, few_sparse_rows, one_row, candidates,
         partial(knockout, "poly"), partial(knockout, "linear"), shared_loops,
+        partial(primal_problem, 3000), partial(primal_problem, 100_000),
     )  # fmt: skip
     return [*results[:3], texts(), *results[3:], *(other() for other in others)]
 

@@ -86,6 +86,8 @@ def _kernel_jobs() -> Iterator[_Job]:
         yield _job(fastml.NuSVC(), form, 300, 8)
         for features, classes in product((8, 120), (2, 4)):
             yield _job(SVC(kernel="linear", C=10), form, 600, features, classes)
+        for rows in 3000, 70_000:  # by the primal problem, in one call or not
+            yield _job(fastml.SVR(kernel="linear", C=10), form, rows, 8)
     yield _job(SVC(), lambda X: sp.csr_array(X > 1, dtype=float), 2400, 120)  # an index of bytes
     for model, classes in (SVC(), 2), (SVC(), 4), (search(), 2), (search(), 4):
         yield _job(model, np.rint, 2400, 90, classes)  # quantised rows
@@ -152,6 +154,9 @@ class _OwnStep:
 
 def _linear_jobs() -> Iterator[_Job]:
     yield _job(fastml.LinearSVC(loss="hinge", C=100, max_iter=400), np.asarray, 900, 400)  # factors
+    for form in _forms(np.float64, np.float32):  # conjugate gradients for all classes at once
+        joint = fastml.LinearSVC(multi_class="crammer_singer", C=100, penalize_intercept=False)
+        yield _job(joint.set_params(max_iter=3), form, 300, 60, 12)
     SVC, SVR, Perceptron = fastml.LinearSVC, fastml.LinearSVR, fastml.Perceptron
     models: list[BaseEstimator] = [
         SVC(), SVC(loss="hinge"), SVC("l1"), SVC(multi_class="crammer_singer"),

@@ -1,7 +1,7 @@
 """The choice of method for one dual problem, from the fastest to the most robust.
 
-They are decomposition in float32, decomposition in float64, and for a linear kernel an
-interior-point method in feature space. Each goes on from where the last one stopped.
+They are decomposition in float32, decomposition in float64, and for a linear kernel the primal
+problem's solvers and an interior-point method. Decomposition goes on from where another stopped.
 """
 
 import math
@@ -15,6 +15,7 @@ from fastml._dual._loops.variables import Variables
 from fastml._dual.context import Context
 from fastml._dual.decomposition import Decomposition
 from fastml._dual.interior import InteriorPoint
+from fastml._dual.primal import solve_primal, steps_before_primal
 from fastml._dual.problem import Problem, Solution
 from fastml._dual.working_set import LARGEST_SET, ONE_BLOCK, WorkingSetSolver
 from fastml._kernels.error_bound import ErrorBound
@@ -29,7 +30,7 @@ _FLOAT64_EPS = float(np.finfo(np.float64).eps)
 _CHECKS_PER_PRECISION = 5  # failed ones; after that, rounding is what keeps the gap open
 # A linear kernel goes to feature space when SMO stalls, and with few features once it is slow.
 _MOST_FEATURES, _FEW_FEATURES = 1024, 256
-_FAILURES = Outcome.STALLED, Outcome.TOO_SLOW
+_FAILURES, _ENDS = (Outcome.STALLED, Outcome.TOO_SLOW), (Outcome.CONVERGED, Outcome.MAX_TIME)
 _WIDEST_BAND, _BAND_REDUCTION = 0.65, 0.003  # of the rows, and of the gap
 _BAND_MISSED = 0.1  # of its gap; if so much is left outside a band, that was too narrow
 _ROUGH_SOLVES = 3  # the slopes of a nu problem shrink along with its gap
@@ -88,6 +89,8 @@ class DualSolver:
                     return self._solution(outcome)
             self._leave_float32()
         if not self._in_feature_space:
+            if solution := self._try_with_primal(tol, certify):
+                return solution
             outcome = self._descend(tol, tol, certify)
             if outcome not in _FAILURES or self._features > _MOST_FEATURES:
                 return self._solution(outcome)
@@ -175,6 +178,32 @@ class DualSolver:
             operator, self.problem, variables, self._context, self._set_solver,
             has_alternative=few_features or operator is not self._context.operator,
         )  # fmt: skip
+
+    def _try_with_primal(self, tol: float, certify: bool) -> Solution | None:
+        """Some steps of SMO, the primal problem, and more steps. None if SMO is to go on."""
+        if (steps := steps_before_primal(self.problem, self._context)) is None:
+            return None
+        if (outcome := self._descend_within(steps, tol, certify)) in _ENDS:
+            return self._solution(outcome)
+        if (primal := solve_primal(self.problem, self._context)) is None:
+            return None
+        self._method.move_to(primal.alpha)
+        self._set_solver.time_lost = 0.0
+        self._context.budget.steps += primal.steps
+        outcome = self._descend_within(steps + len(self._alpha), tol, certify)
+        if outcome is Outcome.MAX_TIME:  # unfinished duals can make far worse weights
+            solution = self._solution(outcome)
+            return replace(solution, weights=primal.weights, intercept=primal.intercept)
+        if outcome is Outcome.CONVERGED:
+            return self._solution(outcome)
+        return self._solve_in_feature_space(tol) if self._features <= _FEW_FEATURES else None
+
+    def _descend_within(self, steps: int, tol: float, certify: bool) -> Outcome:
+        """For a fit without `max_iter`."""
+        budget = self._context.budget
+        budget.max_iter = budget.steps + steps
+        outcome, budget.max_iter = self._descend(tol, tol, certify), -1
+        return outcome
 
     def _start_with_band(self, start: Array, band: Array) -> None:
         """Other rows get their gradient afterwards, but support vectors now: it is symmetric."""

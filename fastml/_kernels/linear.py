@@ -46,6 +46,8 @@ class LinearOperator(NamedOperator):
         linear.add_rows(self._columns.compiled, self._listed(columns), weights, primal)
         self._rows.add_dots(rows, primal, sums, pool)
 
+    add_symmetric_product = KernelOperator.add_symmetric_product  # which computes no kernel value
+
     def _between(self, X: Matrix) -> KernelOperator:
         assert self._axes.used_features is None
         (points,) = as_points(LINEAR.formula, X - self._axes.centre)
