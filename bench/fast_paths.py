@@ -150,6 +150,13 @@ def primal_problem(rows: int) -> dict[str, object]:
     return {"path": "The primal problem", "job": job, **times}
 
 
+def sparse_columns() -> dict[str, object]:
+    fit = partial(LinearSVC(penalty="l1", C=2).fit, *text_like(6000, 100_000, 150))
+    times = _with_and_without(fit, ["fastml._linear.lasso._Problem._is_sparse"])
+    job = "`LinearSVC`, 6,000 rows of 150 entries, L1 penalty"
+    return {"path": "Sparse columns", "job": job, **times}
+
+
 def binary_rows() -> dict[str, object]:
     fit = partial(SVC().fit, *fingerprints(30_000, 1000, 30))
     times = _with_and_without(fit, ["fastml._kernels.points.SparsePoints._is_binary"])
@@ -192,7 +199,7 @@ def fast_paths() -> list[dict[str, object]]:
     others = (
         late_cache, whole_matrix, binary_rows, quantised_rows, few_sparse_rows, one_row, candidates,
         partial(knockout, "poly"), partial(knockout, "linear"), shared_loops,
-        partial(primal_problem, 3000), partial(primal_problem, 100_000),
+        partial(primal_problem, 3000), partial(primal_problem, 100_000), sparse_columns,
     )  # fmt: skip
     return [*results[:3], texts(), *results[3:], *(other() for other in others)]
 

@@ -141,6 +141,10 @@ def _several_targets() -> None:
         shapley_values(function_of(ridge), X[:2], X[:2], np.arange(120), pool)
 
 
+def _few_entries(form: Callable[[Array], Matrix], X: Array) -> Matrix:
+    return form(X * (X > 2))
+
+
 def _own_products(dtype: type, X: Array) -> Array:
     return fastml.gram(X).astype(dtype)
 
@@ -154,6 +158,10 @@ class _OwnStep:
 
 def _linear_jobs() -> Iterator[_Job]:
     yield _job(fastml.LinearSVC(loss="hinge", C=100, max_iter=400), np.asarray, 900, 400)  # factors
+    for form in _forms(np.float64)[1:]:  # so many features in use that their columns are read
+        yield _job(
+            fastml.LinearSVC("l1", C=100, max_iter=30), partial(_few_entries, form), 900, 900
+        )
     for form in _forms(np.float64, np.float32):  # conjugate gradients for all classes at once
         joint = fastml.LinearSVC(multi_class="crammer_singer", C=100, penalize_intercept=False)
         yield _job(joint.set_params(max_iter=3), form, 300, 60, 12)

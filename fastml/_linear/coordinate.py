@@ -21,6 +21,7 @@ from fastml._linear.losses import Loss
 from fastml._linear.objective import ConvergenceMonitor
 
 _MOST_PASSES = 300  # over all rows; by then Newton's method would have finished
+_FEW_PASSES, _ROWS_PER_WEIGHT = 20, 150  # with so many rows, a Hessian of all classes is cheap
 _TRIAL_PASSES, _HOPELESS_GAP = 60, 0.3  # still that far off by then, its progress is too slow
 _MOST_CURVATURE = 30  # of a squared loss in the average weight; on tall rows, passes grow with it
 _INTERCEPT_LENGTH = 0.05  # of the rows' mean squared length
@@ -50,6 +51,7 @@ def solve_by_coordinates(
     bias = bias if is_free else min(bias, 1 / penalty)
     state = CoordinateState(lengths, bias, features, coefs, loss.duals)
     all_rows = nonzero_places(loss.costs[: design.rows])
+    is_tall = loss.outputs > 1 and design.rows >= _ROWS_PER_WEIGHT * loss.outputs * size
     epochs = loops.Epochs(
         order=all_rows.copy(),
         counts=np.zeros(loops.COUNTS, np.int64),
@@ -60,7 +62,7 @@ def solve_by_coordinates(
         intercept_penalty=float(penalties[-1]),
         free_scale=float(loss.score_scale * is_free),
         over_relaxation=_OVER_RELAXATION,
-        most_passes=float(min(_MOST_PASSES, monitor.max_iter / 2)),
+        most_passes=float(min(_FEW_PASSES if is_tall else _MOST_PASSES, monitor.max_iter / 2)),
         seed=seed,
     )
     epochs.counts[loops.ACTIVE], epochs.numbers[loops.SLACK] = len(all_rows), math.inf

@@ -169,7 +169,8 @@ class Ridge:
         """Of alpha plus a Nyström approximation of S K S (Frangella, Tropp and Udell, 2023)."""
         rows, pool = np.arange(len(roots)), self.pool
         room = affordable(self.settings.cache_bytes) // (8 * len(rows))
-        rank = max(_LEAST_RANK, min(_MOST_RANK, room, len(rows) // 8))
+        spanning = 4 * operator.features  # rows that span a linear kernel's features
+        rank = int(max(_LEAST_RANK, min(_MOST_RANK, room, len(rows) // 8, spanning)))
         require_memory(
             8 * len(rows) * rank, f"An exact fit on {len(rows):,} rows", "Set n_landmarks."
         )

@@ -107,3 +107,12 @@ def test_refusals():
         KernelRidge([1, 2]).fit(X, Y)
     with pytest.raises(ValueError, match="named kernel"):
         KernelRidge(kernel="precomputed", n_landmarks=5).fit(X, Y)
+
+
+def test_a_linear_kernel_needs_a_preconditioner_of_its_own_rank_only():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(20_000, 20)), random.normal(size=20_000)
+    model = KernelRidge()
+    assert peak_memory(lambda: model.fit(X, y)) < 10 * X.nbytes
+    weights = np.linalg.solve(X.T @ X + np.eye(20), X.T @ y)
+    assert_allclose(model.predict(X), X @ weights, atol=1e-6)

@@ -1,17 +1,22 @@
-"""Fits that go on from another solver or an earlier fit, counted in steps."""
+"""The linear SVMs where they change method, or go on from an earlier fit."""
+
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
+from sklearn import svm
 from sklearn.base import clone
 from sklearn.datasets import make_classification
 
 from fastml import LinearSVC, LinearSVR
 from fastml._linear import coordinate, directions
+from fastml._linear._loops import sparse_lasso
 from fastml._linear.design import Design
 from fastml._linear.losses import CrammerSingerLoss
 from fastml._runtime.threads import CALLING_THREAD
+from tests.support import scores, text_like
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -81,3 +86,31 @@ def test_conjugate_gradients_are_tried_again_ever_more_rarely(monkeypatch):
     LinearSVC(multi_class="crammer_singer", C=30).fit(X, y)
     tries = np.flatnonzero(np.array(methods) == "gradients")
     assert list(np.diff(tries)[:2] - 1) == [4, 10]
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("options", [{}, {"fit_intercept": False}, {"penalize_intercept": False}])
+def test_sparse_columns_give_the_l1_model_of_the_hessian(dtype, options, monkeypatch):
+    X, y = text_like(1500, 900, 12)
+    X, weights = X.astype(dtype), np.random.default_rng(0).integers(0, 3, 1500)
+    model = LinearSVC(penalty="l1", C=3, tol=1e-8, **options)
+    monkeypatch.setattr(sparse_lasso, "sweep", sweep := Mock(wraps=sparse_lasso.sweep))
+    by_hessian = clone(model).fit(X.toarray(), y, weights)
+    assert not sweep.called
+    assert_allclose(scores(model.fit(X, y, weights), X), scores(by_hessian, X), atol=1e-4)
+    assert sweep.called
+
+
+def test_l1_model_of_more_features_than_a_hessian_holds():
+    random = np.random.default_rng(0)
+    X = sp.random_array((6000, 8000), density=0.003, rng=random, format="csr")
+    y = X @ random.normal(size=8000) > 0
+    theirs = svm.LinearSVC(penalty="l1", tol=1e-7, max_iter=10_000).fit(X, y)
+    ours = LinearSVC(penalty="l1", tol=1e-7).fit(X, y)
+    assert np.count_nonzero(ours.coef_) > 2048
+    assert ours.n_iter_ < 30
+    assert_allclose(scores(ours, X), scores(theirs, X), atol=1e-3)
+
+
+def test_crammer_singer_soon_leaves_tall_rows_to_newtons_method():
+    assert LinearSVC(multi_class="crammer_singer").fit(*noisy(12_000, 15, 4)).n_iter_ < 50

@@ -18,7 +18,7 @@ _EASING, _EASED_GAP = 3, 0.1  # the penalty falls by this factor whenever the ga
 _HALVINGS = 40  # a shorter step is lost in rounding
 _ENOUGH_GAIN = 0.01  # of the predicted one: Armijo's rule
 _MODEL_TOL = 0.01  # of the worst KKT violation; the model is only good for one step
-_DAMPING = 1e-12
+DAMPING = 1e-12
 
 
 class Problem(Protocol):
@@ -100,8 +100,14 @@ def objective_and_gap(
 
 
 @inlined
-def _violation(x: float, penalty: float, gradient: float) -> float:
+def violation(x: float, penalty: float, gradient: float) -> float:
     return abs(gradient) - penalty if x == 0 else abs(gradient + copysign(penalty, x))
+
+
+@inlined
+def best_value(x: float, penalty: float, gradient: float, curvature: float) -> float:
+    linear = curvature * x - gradient
+    return (linear - min(max(linear, -penalty), penalty)) / curvature
 
 
 @native
@@ -112,7 +118,7 @@ def list_candidates(
     count = 0
     for k in range(len(listed)):
         if coef[k] != 0 or abs(correlations[k]) > inflation:
-            listed[count], violations[count] = k, _violation(coef[k], inflation, -correlations[k])
+            listed[count], violations[count] = k, violation(coef[k], inflation, -correlations[k])
             count += 1
     return count
 
@@ -122,8 +128,8 @@ def prepare(model: Model, largest_cost: float) -> float:
     """Damping gives a minimum to directions in which no row has a loss. Returns the tolerance."""
     worst, hessian = 0.0, model.hessian
     for k in range(len(hessian)):
-        hessian[k, k] += _DAMPING * (hessian[k, k] if hessian[k, k] > 0 else largest_cost)
-        worst = max(worst, _violation(model.x[k], model.penalties[k], model.gradient[k]))
+        hessian[k, k] += DAMPING * (hessian[k, k] if hessian[k, k] > 0 else largest_cost)
+        worst = max(worst, violation(model.x[k], model.penalties[k], model.gradient[k]))
     return _MODEL_TOL * worst
 
 
@@ -141,8 +147,7 @@ def improve(model: Model, tol: float) -> bool:
     for _ in range(_SWEEPS):
         worst = 0.0
         for k in range(len(hessian)):
-            linear = hessian[k, k] * x[k] - gradient[k]
-            value = (linear - min(max(linear, -penalties[k]), penalties[k])) / hessian[k, k]
+            value = best_value(x[k], penalties[k], gradient[k], hessian[k, k])
             if hessian[k, k] > 0 and value != x[k]:
                 worst = max(worst, abs(value - x[k]) * hessian[k, k])
                 _move(model, k, value)
@@ -173,10 +178,9 @@ def penalty_at(coef: Array, direction: Array, length: float, penalties: Array) -
 
 
 @native
-def predicted_gain(model: Model, start: Array, correlations: Array) -> float:
-    """Of the move from `start` to the model's x."""
+def predicted_gain(start: Array, x: Array, penalties: Array, correlations: Array) -> float:
+    """Of the move from `start` to x."""
     gain = 0.0
-    for k in range(len(model.hessian)):
-        x = model.x[k]
-        gain += correlations[k] * (x - start[k]) + model.penalties[k] * (abs(start[k]) - abs(x))
+    for k in range(len(penalties)):
+        gain += correlations[k] * (x[k] - start[k]) + penalties[k] * (abs(start[k]) - abs(x[k]))
     return gain

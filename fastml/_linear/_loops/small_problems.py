@@ -235,7 +235,7 @@ class SmallLasso(NamedTuple):
         for k in range(len(model.x)):
             vectors[_DIRECTION, k] = model.x[k] - vectors[COEFS, k]
         problem.score(vectors[_DIRECTION], problem.row_vectors[_MOVES, 0])
-        return float(_predicted_gain(model, vectors[COEFS], vectors[_DUAL_SUM]))
+        return float(_predicted_gain(vectors[COEFS], model.x, model.penalties, vectors[_DUAL_SUM]))
 
     def objective_at(self, length: float, inflation: float) -> float:
         vectors = self.problem.vectors
