@@ -24,6 +24,8 @@ from fastml._runtime.outcome import Outcome
 _FEWEST_SMO_STEPS, _MOST_SMO_STEPS = 2000, 100_000  # wide rows go to coordinate descent
 _ROWS_PER_STEP = 10  # with more, the passes between those steps would cost the most
 _TOL, _MOST_STEPS = 1e-6, 1000  # SMO can be slow to finish from a rougher solution
+_USEFUL_GAP = 0.1  # when time has run out; beyond, a first round of SMO may give a better model
+_CROWDED_MARGIN = 0.25  # of the rows
 
 
 def steps_before_primal(problem: Problem, context: Context) -> int | None:
@@ -42,7 +44,7 @@ def steps_before_primal(problem: Problem, context: Context) -> int | None:
 
 
 def solve_primal(problem: Problem, context: Context) -> Solution | None:
-    """With feasible variables, and an unknown gap. None if it fails, unless for lack of time."""
+    """With feasible variables, and an unknown gap. None if it is of no use."""
     targets, bounds = problem.linear, problem.bounds
     is_hinge = not problem.low[problem.high > 0].any()
     design = Design(context.operator.feature_rows(problem.rows), context.pool)
@@ -59,7 +61,12 @@ def solve_primal(problem: Problem, context: Context) -> Solution | None:
             result = solve(Part(design, targets, bounds), task, lambda: 0.0, keep_duals=True)
     except ValueError:  # an overflow, which the interior-point method may avoid
         return None
-    if result.duals is None or result.outcome not in (Outcome.CONVERGED, Outcome.MAX_TIME):
+    is_late = result.outcome is Outcome.MAX_TIME and result.gap < _USEFUL_GAP
+    if result.duals is None or not (result.outcome is Outcome.CONVERGED or is_late):
+        return None
+    # Weights of zero put a whole class on the margin. SMO finds a solution with fewer such rows.
+    free = np.count_nonzero(np.abs(result.duals) % 1)
+    if free > max(_CROWDED_MARGIN * len(targets), 2 * (design.features + 1)):
         return None
     alpha = with_zero_sum(result.duals[0] * bounds, problem.low, problem.high)
     assert alpha is not None

@@ -7,6 +7,7 @@ the loss's gradient; at the optimum none exceeds its penalty.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -23,7 +24,8 @@ from fastml._linear.objective import ConvergenceMonitor
 
 _FIRST_SET = 128  # features; it then doubles with those in use
 _CROWDED = 0.9  # of a working set; beyond, the features in use would keep new ones out
-_STEPS_PER_EXACT = 10  # where sweeps are cheap but never finish, a Hessian is used so often
+# Sweeps that do not finish are compared so often with a Hessian, which must gain so much more.
+_STEPS_PER_TRIAL, _WORTH_A_HESSIAN = 10, 3
 _CYCLES_PER_CALL, _CYCLES_TO_SELECT = 1e6, 10  # to make the columns; the second is per entry
 _CYCLES_PER_ENTRY, _CYCLES_PER_COLUMN, _MOST_SWEEPS = 5, 100, 200
 
@@ -44,13 +46,19 @@ def model_of(hessian: Array, penalties: Array, x: Array, gradient: Array) -> loo
     return loops.Model(hessian, penalties, x, gradient, *scratch)
 
 
+class _Move(NamedTuple):
+    direction: Array
+    gain: float  # to first order
+    is_finished: bool = True
+
+
 class _Problem:
     def __init__(
         self, loss: MarginLoss, coefs: Array, penalties: Array, monitor: ConvergenceMonitor
     ) -> None:
         self._loss, self._coefs, self._penalties, self._monitor = loss, coefs, penalties, monitor
         self._weights, self._direction = coefs[0, : len(penalties)], np.zeros_like(coefs)
-        self._dual_sum = np.zeros(len(penalties))
+        self._dual_sum, self._prefers_hessian = np.zeros(len(penalties)), False
         loss.score(coefs, loss.scores)
         loss.duals[:] = 0
         self._advance(0.0)
@@ -69,67 +77,73 @@ class _Problem:
         return float(np.abs(self._correlations[: self._loss.design.features]).max())
 
     def find_move(self, inflation: float) -> float:
-        loss, size, features = self._loss, len(self._penalties), self._working_set(inflation)
-        chosen = np.append(features, np.arange(loss.design.features, size))
-        start, penalties = self._weights[chosen], inflation * self._penalties[chosen]
-        correlations = self._dual_sum[chosen]  # centred columns would not be sparse
-        x = self._by_columns(features, start, penalties, correlations) if self._is_sparse else None
-        if by_hessian := x is None:
-            correlations = self._correlations[chosen]
-            x = self._by_hessian(features, start, penalties, correlations)
-        self._direction.fill(0)
-        self._direction[0, chosen] = x - start
-        if by_hessian:
-            loss.uncentre(self._direction[:, :size])
-        loss.set_direction(self._direction)
-        return float(loops.predicted_gain(start, x, penalties, correlations))
+        is_trial, move = (self._monitor.iterations + 1) % _STEPS_PER_TRIAL == 0, None
+        self._prefers_hessian &= bool(np.count_nonzero(self._weights) < _CROWDED * LARGEST_MATRIX)
+        if self._is_sparse and not self._prefers_hessian:
+            move = self._by_columns(inflation)
+        if move is None:
+            move = self._by_hessian(inflation)
+        elif is_trial and not move.is_finished:
+            exact = self._by_hessian(inflation)
+            self._prefers_hessian = exact.gain > _WORTH_A_HESSIAN * move.gain
+            move = exact if exact.gain > move.gain else move
+        self._direction = move.direction
+        self._loss.set_direction(move.direction)
+        return move.gain
 
     @property
     def _is_sparse(self) -> bool:
         return isinstance(self._loss.design, Design) and self._loss.design.sparse
 
-    def _by_hessian(
-        self, features: Array, start: Array, penalties: Array, correlations: Array
-    ) -> Array:
-        """The minimum of the model, for the working set's features and any intercept."""
+    def _by_hessian(self, inflation: float) -> _Move:
         loss, design = self._loss, self._loss.design
+        features, chosen = self._working_set(inflation, LARGEST_MATRIX - 1)
         products = design.products(
             loss.curvatures(), features, None if loss.centre is None else loss.centre[features]
         )
-        hessian = np.ascontiguousarray(products[: len(start), : len(start)])
+        hessian = np.ascontiguousarray(products[: len(chosen), : len(chosen)])
         require_squarable(hessian.diagonal())
-        model = model_of(hessian, penalties, start.copy(), -correlations)
+        penalties, correlations = inflation * self._penalties[chosen], self._correlations[chosen]
+        model = model_of(hessian, penalties, self._weights[chosen], -correlations)
         tol = loops.prepare(model, loss.costs.max())
         for _ in range(loops.ROUNDS):
             design.pool.checkpoint()
             if loops.improve(model, tol):
                 break
-        return model.x
+        move = self._move_to(model.x, chosen, penalties, correlations)
+        loss.uncentre(move.direction[:, : len(self._penalties)])
+        return move
 
-    def _by_columns(
-        self, features: Array, start: Array, penalties: Array, correlations: Array
-    ) -> Array | None:
-        """As `_by_hessian`, for sparse rows. None once that is seen to cost less."""
+    def _by_columns(self, inflation: float) -> _Move | None:
+        """For sparse rows. None once a Hessian is seen to cost less."""
         design = self._loss.design
         assert isinstance(design, Design)
-        may_factor = len(features) < LARGEST_MATRIX
-        budget = factor_cycles(len(start)) if may_factor else math.inf
+        features, chosen = self._working_set(inflation, 2 * design.features)
+        budget = factor_cycles(len(chosen)) if len(features) < LARGEST_MATRIX else math.inf
         if budget < _CYCLES_PER_CALL + _CYCLES_TO_SELECT * design.entries:
             return None
-        curvatures = self._loss.curvatures()[: design.rows]
-        columns = _weighted_columns(design.X, features, len(start) > len(features), curvatures)
+        curvatures, start = self._loss.curvatures()[: design.rows], self._weights[chosen]
+        columns = _weighted_columns(design.X, features, len(chosen) > len(features), curvatures)
+        # Centred columns would not be sparse, so neither are the correlations centred.
+        penalties, correlations = inflation * self._penalties[chosen], self._dual_sum[chosen]
         model = sparse_lasso.ColumnModel(
             sparse_rows(columns), Design(columns, design.pool).squared_lengths(), penalties,
             correlations, start, start.copy(), np.zeros(columns.shape[1]), np.arange(len(start)),
         )  # fmt: skip
-        sweep_cycles = _CYCLES_PER_ENTRY * columns.nnz + _CYCLES_PER_COLUMN * len(start)
+        sweeps = budget / (_CYCLES_PER_ENTRY * columns.nnz + _CYCLES_PER_COLUMN * len(start))
         largest_cost = float(self._loss.costs.max())
-        for seed in range(int(min(_MOST_SWEEPS, budget / sweep_cycles))):
+        for seed in range(int(min(_MOST_SWEEPS, sweeps))):
             design.pool.checkpoint()
             if sparse_lasso.sweep(model, largest_cost, seed + (self._monitor.iterations << 32)):
-                return model.x
-        is_exact_due = may_factor and (self._monitor.iterations + 1) % _STEPS_PER_EXACT == 0
-        return None if is_exact_due or budget < _MOST_SWEEPS * sweep_cycles else model.x
+                return self._move_to(model.x, chosen, penalties, correlations)
+        if sweeps < _MOST_SWEEPS:
+            return None
+        return self._move_to(model.x, chosen, penalties, correlations)._replace(is_finished=False)
+
+    def _move_to(self, x: Array, chosen: Array, penalties: Array, correlations: Array) -> _Move:
+        direction, start = self._loss.design.zero_coefs(1), self._weights[chosen]
+        direction[0, chosen] = x - start
+        return _Move(direction, float(loops.predicted_gain(start, x, penalties, correlations)))
 
     def objective_at(self, length: float, inflation: float) -> float:
         penalty = loops.penalty_at(self._weights, self._direction[0], length, self._penalties)
@@ -145,17 +159,21 @@ class _Problem:
         self._dual_sum += loss.advance(length)[0, : len(self._dual_sum)]
         self._value, self._correlations = loss.value_and_gap()[0], loss.centred(self._dual_sum)
 
-    def _working_set(self, inflation: float) -> Array:
-        """The features in use and the worst violators. If no Hessian holds them, the worst."""
+    def _working_set(self, inflation: float, most: int) -> tuple[Array, Array]:
+        """The features in use and the worst violators. If too many are in use, the worst of all.
+
+        They are returned alone, and with any intercept.
+        """
         features = self._loss.design.features
         listed, ranks = np.empty(features, np.int64), np.empty(features)
         count = loops.list_candidates(self._weights, inflation, self._correlations, listed, ranks)
         listed, ranks = listed[:count], ranks[:count]
         in_use = int(np.count_nonzero(used := self._weights[listed] != 0))
-        room = min(count if self._is_sparse else LARGEST_MATRIX - 1, max(_FIRST_SET, 2 * in_use))
-        if self._is_sparse or in_use < _CROWDED * room:
+        room = min(most, max(_FIRST_SET, 2 * in_use))
+        if in_use < _CROWDED * room:
             ranks[used] = np.inf
-        return np.sort(listed[np.argsort(-ranks, kind="stable")[:room]])
+        chosen = np.sort(listed[np.argsort(-ranks, kind="stable")[:room]])
+        return chosen, np.append(chosen, np.arange(features, len(self._penalties)))
 
 
 def _weighted_columns(

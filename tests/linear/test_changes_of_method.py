@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from sklearn import svm
 from sklearn.base import clone
 from sklearn.datasets import make_classification
+from sklearn.preprocessing import OneHotEncoder
 
 from fastml import LinearSVC, LinearSVR
 from fastml._linear import coordinate, directions
@@ -114,3 +115,13 @@ def test_l1_model_of_more_features_than_a_hessian_holds():
 
 def test_crammer_singer_soon_leaves_tall_rows_to_newtons_method():
     assert LinearSVC(multi_class="crammer_singer").fit(*noisy(12_000, 15, 4)).n_iter_ < 50
+
+
+@pytest.mark.parametrize("penalize_intercept", [True, False])
+def test_l1_penalty_on_categories_beside_distant_numbers_keeps_to_the_hessian(penalize_intercept):
+    random = np.random.default_rng(1)
+    categories = OneHotEncoder().fit_transform(random.integers(0, 150, (2000, 4)))
+    numbers = random.normal(size=(2000, 4))
+    y = categories @ random.normal(size=600) + numbers.sum(axis=1) > 0
+    X = sp.hstack([categories, numbers[:, :3] * [10, 1e4, 3] + [2000, 5e4, 40]], format="csr")
+    assert LinearSVC("l1", C=10, penalize_intercept=penalize_intercept).fit(X, y).n_iter_ < 200

@@ -1,5 +1,6 @@
 """Linear kernels that go by way of the primal problem."""
 
+from dataclasses import replace
 from unittest.mock import Mock
 
 import numpy as np
@@ -70,12 +71,32 @@ def test_max_iter_still_counts_the_steps_of_smo(primal):
     assert (model.n_iter_, primal.called) == (5000, False)
 
 
-def test_a_model_without_weights_ends_by_the_interior_point_method():
+@pytest.mark.parametrize(("C", "tol"), [(1, 1e-3), (1e5, 1e-7)])
+def test_a_model_without_weights_ends_with_few_support_vectors(C, tol):
     random = np.random.default_rng(22)
     X, y = random.normal(size=(25_000, 3)), random.uniform(size=25_000) < 0.03
-    model = SVC(kernel="linear", C=1e5, tol=1e-7, max_time=60).fit(X, y)
-    assert model.n_iter_[0] < 26_000
-    assert_allclose(model.coef_, 0, atol=1e-6)
+    model = SVC(kernel="linear", C=C, tol=tol, max_time=60).fit(X, y)
+    assert_allclose(model.coef_, 0, atol=tol)
+    assert C > 1 or len(model.support_) < 3 * y.sum()
+
+
+def test_a_useless_primal_solution_is_followed_by_the_interior_point_method(monkeypatch):
+    solve_primal, interior = solver.solve_primal, Mock(wraps=solver.InteriorPoint)
+    monkeypatch.setattr(solver, "InteriorPoint", interior)
+    monkeypatch.setattr(
+        solver, "solve_primal", lambda *given: replace(solve_primal(*given), alpha=np.zeros(25_000))
+    )
+    model = SVR(kernel="linear").fit(*wave(25_000, 20))
+    assert interior.called
+    assert model.n_iter_ < 25_200
+
+
+def test_hardly_any_time_still_gives_a_useful_model():
+    X, y = blobs(30_000, gap=3)
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model = SVC(kernel="linear", max_time=1e-6).fit(X, y)
+    assert model.score(X, y) > 0.9
+    assert_allclose(model.dual_coef_ @ model.support_vectors_, model.coef_, atol=1e-9)
 
 
 def test_the_primal_weights_are_kept_if_time_runs_out(monkeypatch):
