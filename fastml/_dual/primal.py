@@ -65,7 +65,7 @@ def solve_primal(problem: Problem, context: Context) -> Solution | None:
     if result.duals is None or not (result.outcome is Outcome.CONVERGED or is_late):
         return None
     # Weights of zero put a whole class on the margin. SMO finds a solution with fewer such rows.
-    free = np.count_nonzero(np.abs(result.duals) % 1)
+    free = np.count_nonzero((result.duals != 0) & (np.abs(result.duals) < 1))
     if free > max(_CROWDED_MARGIN * len(targets), 2 * (design.features + 1)):
         return None
     alpha = with_zero_sum(result.duals[0] * bounds, problem.low, problem.high)

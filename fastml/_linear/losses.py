@@ -358,7 +358,6 @@ class CrammerSingerLoss(Loss):
         rows, sharing, curvatures = self._curved = self._curved_rows()
         self.moves.fill(0)
         self.moves[:, rows] = sharing.T * curvatures * (sharing.sum(axis=1) - 1)
-        self._mean_sharing = np.count_nonzero(sharing) / max(1, len(rows))
         return self._diagonal(self.moves)
 
     def hessian_times(self, coefs: Array) -> Array:
@@ -370,6 +369,7 @@ class CrammerSingerLoss(Loss):
                 design.native, curved, start, stop, coefs, design.features, sums
             )
 
-        cycles = classes + self._mean_sharing * design.row_cycles
+        mean_sharing = np.count_nonzero(curved.sharing) / max(1, len(curved.rows))
+        cycles = classes + mean_sharing * design.row_cycles
         shape = classes + math.ceil(classes / pitch), pitch
         return design.pool.sum_over_rows(work, len(curved.rows), cycles, shape)[:classes]
