@@ -1,5 +1,6 @@
 """What each fast path gains over the general solver alone, on synthetic data."""
 
+import copy
 import time
 import warnings
 from collections.abc import Callable
@@ -150,6 +151,21 @@ def primal_problem(rows: int) -> dict[str, object]:
     return {"path": "The primal problem", "job": job, **times}
 
 
+def expansion() -> list[dict[str, object]]:
+    """Each prediction is a model's first, and so finds the polynomial too."""
+    X, y = make_classification(100_000, 12, n_informative=10, flip_y=0.2, random_state=0)
+    model, rows = SVC(kernel="poly", coef0=1), X[:5000]
+    jobs = {
+        "`SVC`, 100,000 rows, 12 features, degree 3": partial(model.fit, X, y),
+        "`predict`, 5,000 rows, that model": lambda: copy.deepcopy(model).predict(rows),
+    }
+    limits = ["fastml._kernels.expansion._MOST_TERMS"]
+    return [
+        {"path": "Expanding the polynomial kernel", "job": job, **_with_and_without(work, limits)}
+        for job, work in jobs.items()
+    ]
+
+
 def sparse_columns() -> dict[str, object]:
     fit = partial(LinearSVC(penalty="l1", C=2).fit, *text_like(6000, 100_000, 150))
     times = _with_and_without(fit, ["fastml._linear.lasso._Problem._is_sparse"])
@@ -201,7 +217,7 @@ def fast_paths() -> list[dict[str, object]]:
         partial(knockout, "poly"), partial(knockout, "linear"), shared_loops,
         partial(primal_problem, 3000), partial(primal_problem, 100_000), sparse_columns,
     )  # fmt: skip
-    return [*results[:3], texts(), *results[3:], *(other() for other in others)]
+    return [*results[:3], texts(), *results[3:], *expansion(), *(other() for other in others)]
 
 
 if __name__ == "__main__":

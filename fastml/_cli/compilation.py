@@ -100,7 +100,7 @@ def _kernel_jobs() -> Iterator[_Job]:
     yield _job(SVC(gamma=0.1), np.asarray, 4000, 120)  # every row is needed
     yield _job(SVC(gamma=0.1, tol=1e-9, C=1e9), np.asarray, 4000, 120)
     yield _job(SVC(n_jobs=2), np.asarray, 32_000, 8)  # violations in blocks, and waiting helpers
-    yield _interpolated_products
+    yield _fast_sums
     yield _sparse_products
     yield _several_targets
     for form in _forms(np.float64, np.float32):
@@ -111,11 +111,12 @@ def _kernel_jobs() -> Iterator[_Job]:
         yield _job(SVC(kernel="precomputed"), square, rows, 8, classes=3)
 
 
-def _interpolated_products() -> None:
+def _fast_sums() -> None:
     X, rows = np.random.default_rng(0).uniform(size=(20_000, 2)), np.arange(20_000)
-    exact = NamedOperator.of(Kernel("rbf", 1.0), X)
-    for operator in filter(None, (exact, exact.in_float32())):
-        operator.add_interpolated_product(rows, rows, X[:, 0], np.zeros(len(X)), ThreadPool(1))
+    for kernel in Kernel("rbf", 1.0), Kernel("poly", 1.0, 2):
+        exact = NamedOperator.of(kernel, X)
+        for operator in filter(None, (exact, exact.in_float32())):
+            operator.add_by_fast_summation(rows, rows, X[:, 0], np.zeros(len(X)), ThreadPool(1))
 
 
 def _sparse_products() -> None:

@@ -73,7 +73,7 @@ class PartitionProducts:
         if len(rows):
             operator = form.operator(self._table, columns)
             question = rows, np.arange(len(weights)), weights, sums, pool
-            if not operator.add_interpolated_product(*question):
+            if not operator.add_by_fast_summation(*question):
                 operator.add_product(*question)
         return sums
 

@@ -80,9 +80,9 @@ class Context:
     def add_product(
         self, operator: KernelOperator, rows: Array, columns: Array, weights: Array, sums: Array
     ) -> None:
-        """sums += K[rows, columns] @ weights, by interpolation or symmetry where they pay."""
+        """sums += K[rows, columns] @ weights, by fast summation or symmetry where they pay."""
         pool, budget, values = self.pool, self.budget, len(rows) * len(columns)
-        if cost := operator.add_interpolated_product(rows, columns, weights, sums, pool):
+        if cost := operator.add_by_fast_summation(rows, columns, weights, sums, pool):
             budget.kernel_values += cost
             return
         budget.kernel_values += values

@@ -18,6 +18,7 @@ _BANDS_SHARE = 0.15  # of that time, which interpolation does not spare
 _WORTH_REFINING = 60.0  # seconds; without a deadline, only a long forecast is ever shown
 _SURELY_QUICK = 3e10  # cycles; no one needs a forecast of less, unless there is a deadline
 _TIMED_CYCLES, _TIMED_COLUMNS = 1e8, 1024
+_EXPANDED_PRODUCTS = 50  # of all rows, which then take about as long as a pass and its rounds
 _SAMPLES_SHARE = 0.5  # of the time that is left
 _AIM, _OVERTIME = 0.6, 0.5  # of that time, for a fit of fewer rows; of the forecast
 
@@ -55,6 +56,8 @@ class Forecaster:
         # Free variables multiply more slowly than the rows do; those at a bound keep their mass.
         mass = float(np.abs(guide.alpha).sum())
         support = min(rows, max(int(np.count_nonzero(guide.alpha)), mass / self._mean_bound))
+        if self._operator.expansion:
+            support = min(support, _EXPANDED_PRODUCTS * _TIMED_COLUMNS)
         is_timed = context.settings.verbose or self._deadline < math.inf
         if not is_timed and rows * support * self._operator.cycles < _SURELY_QUICK:
             return

@@ -48,7 +48,7 @@ class LinearOperator(NamedOperator):
 
     add_symmetric_product = KernelOperator.add_symmetric_product  # which computes no kernel value
 
-    def _between(self, X: Matrix) -> KernelOperator:
+    def _between(self, X: Matrix) -> NamedOperator:
         assert self._axes.used_features is None
         (points,) = as_points(LINEAR.formula, X - self._axes.centre)
         return LinearOperator(points, self._columns, self._axes)

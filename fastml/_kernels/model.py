@@ -8,7 +8,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import ClassVar
+from itertools import pairwise, starmap
+from typing import ClassVar, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -37,6 +38,7 @@ from fastml._runtime.threads import CALLING_THREAD, ThreadPool
 
 _FEWEST_ROWS = 24  # per block, to repay reading the support vectors
 _WORTH_SPLITTING = 0.5  # of the cost of one product for all pairs
+_WORTH_EXPANDING = 0.25  # of the cost of all kernel values, which `predict` may cut by other means
 DECISIONS_AT_ONCE = 1 << 21  # 16 MB; a row has one for each pair of classes
 _MANY_PAIRS, _CYCLES_PER_PAIR = 45, 10
 _BLOCK_ROWS, _BLOCK_DECISIONS = 12, 1 << 18  # for one thread
@@ -114,7 +116,20 @@ class KernelModel:
         """Whether all pairs share one set of kernel values, in which each class has its part."""
         is_special = self.has_row_per_pair or self.has_known_sums or self.weights is not None
         is_shared = len(self.intercepts) > 1 and self.coefficients.size
-        return bool(is_shared and not is_special and not self._pair_models)
+        return bool(is_shared and not (is_special or self.polynomials or self._pair_models))
+
+    @cached_property
+    def polynomials(self) -> list[Array]:
+        """Each pair's sum as one polynomial, if that is much quicker to evaluate. Else none."""
+        if self.has_known_sums or not self.coefficients.size:
+            return []
+        operator = self._operator
+        allowed = _WORTH_EXPANDING * operator.column_count * operator.cycles / len(self.intercepts)
+        if not (expansion := operator.expansion) or expansion.row_cycles > allowed:
+            return []
+        table = self.coefficients_by_pair()
+        columns, spans = table.indices.astype(np.int64), starmap(slice, pairwise(table.indptr))
+        return [expansion.coefficients(columns[s], table.data[s], CALLING_THREAD) for s in spans]
 
     @cached_property
     def class_starts(self) -> Array:
@@ -143,6 +158,8 @@ class KernelModel:
     def _sums(self, X: MatrixLike, pool: ThreadPool) -> Array:
         if self.weights is not None:
             return self._linear_scores(X)
+        if self.polynomials:
+            return cast(NamedOperator, self._operator).polynomial_values(X, self.polynomials, pool)
         out = np.zeros((count_rows(X), len(self.intercepts)))
         if self.coefficients.size and len(self.intercepts) == 1:
             self._operator.add_product_for(X, self._padded_coefficients, out.reshape(-1), pool)

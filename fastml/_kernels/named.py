@@ -14,6 +14,7 @@ from fastml._jit.simd import VECTOR_BYTES
 from fastml._kernels._loops.sparse import TILE_ROWS
 from fastml._kernels._loops.tiles import Output
 from fastml._kernels.boxes import BoxedRows, Boxing
+from fastml._kernels.expansion import Expansion
 from fastml._kernels.functions import Kernel
 from fastml._kernels.gram import fill_symmetric, is_worth_mirroring, kernel_matrix
 from fastml._kernels.interpolation import Interpolation
@@ -87,6 +88,8 @@ class NamedOperator(KernelOperator):
     def add_product(
         self, rows: Array, columns: Array | None, weights: Array, sums: Array, pool: ThreadPool
     ) -> None:
+        if columns is not None and self._add_expanded(rows, columns, weights, sums, pool):
+            return
         if columns is not None and len(columns) > _LONG_RUN and self.dtype == np.float32:
             order = mixed_order(len(columns))
             columns, weights = columns[order], weights[order]
@@ -172,16 +175,39 @@ class NamedOperator(KernelOperator):
         cycles = self.cycles * self.cost_share + sorting
         return Interpolation.if_worthwhile(self._rows, rows, columns, cycles, pool)
 
-    def add_interpolated_product(
+    def add_by_fast_summation(
         self, rows: Array, columns: Array, weights: Array, sums: Array, pool: ThreadPool
     ) -> float:
         if (interpolation := self.interpolation(rows, len(columns), pool)) is None:
-            return 0.0
+            return self._add_expanded(rows, columns, weights, sums, pool)
         interpolation.add_product(self._columns.given[columns], weights, sums, pool)
         others = sums[left := interpolation.left]
         self.add_product(rows[left], columns, weights, others, pool)
         sums[left] = others
         return interpolation.cost
+
+    @cached_property
+    def expansion(self) -> Expansion | None:
+        return Expansion.if_possible(self._columns)
+
+    def _add_expanded(
+        self, rows: Array, columns: Array, weights: Array, sums: Array, pool: ThreadPool
+    ) -> float:
+        if not (self.expansion and (cost := self.expansion.cost(len(rows), len(columns)))):
+            return 0.0
+        coefficients = self.expansion.coefficients(columns, weights, pool)
+        self.expansion.add_values(self._rows, rows, coefficients, sums, pool)
+        return cost
+
+    def polynomial_values(self, X: Matrix, polynomials: list[Array], pool: ThreadPool) -> Array:
+        """Rows x polynomials, which are sets of the expansion's coefficients."""
+        assert self.expansion
+        sums = np.zeros((len(polynomials), X.shape[0]))
+        for part, operator in self.with_rows(X):
+            rows = np.arange(part.stop - part.start)
+            for coefficients, own in zip(polynomials, sums[:, part], strict=True):
+                self.expansion.add_values(operator._rows, rows, coefficients, own, pool)
+        return np.ascontiguousarray(sums.T)
 
     def _worth_boxing(self, rows: Array) -> bool:
         return len(rows) >= _FEWEST_BOXED and self._row_boxing.is_worthwhile
@@ -203,7 +229,7 @@ class NamedOperator(KernelOperator):
     ) -> None:
         sweep(self._rows, rows, summed_into(padded(weights, self.dtype), sums), pool)
 
-    def with_rows(self, X: Matrix) -> Iterator[tuple[slice, KernelOperator]]:
+    def with_rows(self, X: Matrix) -> Iterator[tuple[slice, "NamedOperator"]]:
         """X may be of either form and precision. Any conversion is made a block at a time."""
         (count, width), columns = X.shape, self._columns
         if width != columns.given.shape[1]:  # compiled code must never see this
@@ -245,7 +271,7 @@ class NamedOperator(KernelOperator):
             return 0
         return _DIRECT_CYCLES / (self.cycles * self.column_count + 1)
 
-    def _between(self, X: Matrix) -> KernelOperator:
+    def _between(self, X: Matrix) -> "NamedOperator":
         formula, columns = self._kernel.formula, self._columns
         if self.indexes_columns and X.shape[1] > HASHED_FROM:  # the two are renumbered together
             rows, columns = as_points(formula, X, columns.given)

@@ -17,6 +17,7 @@ from fastml._arrays import (
     row_blocks,
 )
 from fastml._jit.simd import VECTOR_BYTES
+from fastml._kernels.expansion import Expansion
 from fastml._kernels.interpolation import Interpolation
 from fastml._kernels.points import DensePoints
 from fastml._runtime.threads import CALLING_THREAD, ThreadPool
@@ -81,6 +82,11 @@ class KernelOperator(ABC):
         """The share of the values that a product cannot leave out."""
         return 1.0
 
+    @property
+    def expansion(self) -> Expansion | None:
+        """Of a polynomial kernel. With one, a product of many columns costs no more than of few."""
+        return None
+
     def _listed(self, columns: Array | None) -> Array:
         return np.arange(self.column_count) if columns is None else columns
 
@@ -133,12 +139,12 @@ class KernelOperator(ABC):
         """A way to multiply these rows by so many columns without computing each value."""
         return None
 
-    def add_interpolated_product(
+    def add_by_fast_summation(
         self, rows: Array, columns: Array, weights: Array, sums: Array, pool: ThreadPool
     ) -> float:
-        """`add_product`, but only if there is such a way. Returns its cost in values, or else 0.
+        """`add_product` without computing each value. Returns its cost in values, or else 0.
 
-        Unlike `add_product`, a row's rounding then depends on the other rows.
+        Unlike in `add_product`, a row's rounding may then depend on the other rows' values.
         """
         return 0.0
 
