@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from fastml._arrays import Array, inner, nonzero_places
+from fastml._arrays import Array, dot, inner, nonzero_places
 from fastml._linear._loops import coordinate as loops
 from fastml._linear._loops.margins import CoordinateState
 from fastml._linear._loops.simplex import SUMS
@@ -44,8 +44,11 @@ def solve_by_coordinates(
     mean_length = float((lengths := design.squared_lengths()).mean())
     if loss.smooth and not design.is_wide and loss.mass * mean_length > _MOST_CURVATURE * features:
         return False
-    w, dual_sum = coefs[:, :size], loss.dual_sum()
-    np.divide(dual_sum[:, :size], penalties, out=w, where=penalties > 0)
+    w, totals = coefs[:, :size], np.zeros(loss.outputs)
+    if loss.has_duals or coefs.any():
+        dual_sum = loss.dual_sum()
+        np.divide(dual_sum[:, :size], penalties, out=w, where=penalties > 0)
+        totals[:] = dual_sum[:, features]
     penalty = float(penalties[-1]) if size > features else math.inf
     bias = max(_INTERCEPT_LENGTH * mean_length, _LOSS_OVER_PROXIMAL / loss.mass)
     bias = bias if is_free else min(bias, 1 / penalty)
@@ -57,7 +60,7 @@ def solve_by_coordinates(
         counts=np.zeros(loops.COUNTS, np.int64),
         numbers=np.zeros(loops.NUMBERS),
         sums=np.zeros(SUMS + 2 * loss.outputs),
-        totals=dual_sum[:, features].copy(),
+        totals=totals,
         before=np.empty(loss.outputs),
         intercept_penalty=float(penalties[-1]),
         free_scale=float(loss.score_scale * is_free),
@@ -77,14 +80,24 @@ def solve_by_coordinates(
         exhausted = passes >= epochs.most_passes or monitor.exhausted
         if is_due or exhausted:
             loss.score(coefs, loss.scores)
-            (value, gap), slopes = loss.value_and_gap(), penalties * w
-            if size > features:  # only the intercepts differ from what the duals make them
-                gradient = np.zeros(w.shape)
-                gradient[:, -1] = slopes[:, -1] - epochs.totals
-                gap += loss.gradient_gap(gradient, penalties, w)
-            if monitor.record(coefs, value + inner(w, slopes) / 2, gap):
+            value, gap = loss.value_and_gap()
+            value += inner(w[:, :features], w[:, :features]) / 2
+            if size > features:
+                value += penalty * dot(w[:, -1], w[:, -1]) / 2
+                gap += _gap_of_intercepts(loss, w, penalty, totals)
+            if monitor.record(coefs, value, gap):
                 return True
             if exhausted or (passes >= _TRIAL_PASSES and monitor.gap > _HOPELESS_GAP):
                 return False
             epochs.order[:] = all_rows
             epochs.counts[loops.ACTIVE], epochs.counts[loops.UNCHECKED] = len(all_rows), 0
+
+
+def _gap_of_intercepts(loss: Loss, w: Array, penalty: float, totals: Array) -> float:
+    """`Loss.gradient_gap`, where only the intercepts differ from what the duals make them."""
+    slopes = penalty * w[:, -1] - totals
+    if loss.centre is None:
+        return dot(slopes, slopes) / penalty / 2
+    return dot(slopes, slopes) * dot(loss.centre, loss.centre) / 2 + loss.intercept_gap(
+        slopes[:, None], w
+    )

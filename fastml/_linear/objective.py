@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastml._arrays import Array
+from fastml._arrays import Array, dot, inner
 from fastml._linear._loops.newton import FULL_PRECISION, ROUNDING
 from fastml._linear._loops.small_problems import Goal
 from fastml._linear.design import DataShape
@@ -33,8 +33,10 @@ class Penalty:
 
     def of(self, coefs: Array) -> float:
         """`coefs` has a row for each output, which ends in its intercept."""
-        sizes = np.abs(coefs) if self.l1 else coefs * coefs / 2
-        return float(sizes[:, :-1].sum()) + self.on_intercept * sum(sizes[:, -1].tolist())
+        weights, intercepts = coefs[:, :-1], coefs[:, -1]
+        if self.l1:
+            return float(np.abs(weights).sum() + self.on_intercept * np.abs(intercepts).sum())
+        return (inner(weights, weights) + self.on_intercept * dot(intercepts, intercepts)) / 2
 
     @property
     def on_intercept(self) -> float:
