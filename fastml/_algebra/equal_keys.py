@@ -1,9 +1,11 @@
-"""Finding repeated numbers without sorting them."""
+"""Finding repeated numbers without sorting them all."""
 
 import numpy as np
 
-from fastml._algebra._loops.equal_keys import find_firsts
+from fastml._algebra._loops.equal_keys import GOLDEN, find_firsts
 from fastml._arrays import Array
+
+_SORTED_KEYS = 100_000  # about so many, however many there are
 
 
 def first_equal(keys: Array) -> Array:
@@ -11,3 +13,16 @@ def first_equal(keys: Array) -> Array:
     bits, firsts = 1 + len(keys).bit_length(), np.empty(len(keys), np.int64)
     find_firsts(keys.view(np.int64), np.zeros(1 << bits, np.int64), bits, firsts)
     return firsts
+
+
+def repeated_share(keys: Array) -> float:
+    """Of the keys, about the share that equal an earlier one.
+
+    A sample of the values shows many small groups of repeats, and one of the places few large ones.
+    """
+    samples, step = [keys], max(1, len(keys) // _SORTED_KEYS)
+    if step > 1:
+        hashes = (keys.view(np.int64) * GOLDEN).view(np.uint64)
+        samples = [keys[::step], keys.compress(hashes < (1 << 64) // step)]
+    repeats = max(np.count_nonzero(own[1:] == own[:-1]) for own in map(np.sort, samples))
+    return int(repeats) * step / len(keys)

@@ -59,13 +59,14 @@ class _Bands:
             return DualSolver(problem, self._context)
         alpha, distances = found
         with self._forecaster.with_overtime():
-            if is_narrow := (in_band := distances <= _SURE_WIDTHS).mean() < _NARROW:
-                alpha[in_band] = self._solve_band(problem, alpha, distances, in_band)
+            band = np.flatnonzero(distances <= _SURE_WIDTHS)
+            if is_narrow := len(band) < _NARROW * len(alpha):
+                alpha[band] = self._solve_band(problem, alpha, distances, band)
             return self._solver_from(replace(problem, start=alpha), distances, is_solved=is_narrow)
 
     def _start(self, problem: Problem) -> tuple[Array, Array] | None:
         """See `_cut`. None if the sample tells too little."""
-        if (sample := _sample_of(problem)) is None:
+        if (sample := _sample_of(problem, self._context.pool)) is None:
             return None
         with self._forecaster.with_time_in_reserve():
             guide = self.solver_for(sample).solve_roughly(_SAMPLE_GAP)
@@ -80,9 +81,9 @@ class _Bands:
         return _cut(problem, slopes, totals, widths, self._context.pool)
 
     def _solve_band(self, problem: Problem, alpha: Array, distances: Array, band: Array) -> Array:
-        """The variables of the mask `band`, with the others held at `alpha`."""
+        """The variables at the places `band`, with the others held at `alpha`."""
         linear, rows = problem.linear[band], problem.rows[band]
-        fixed = np.flatnonzero((alpha != 0) & ~band)
+        fixed = np.flatnonzero((alpha != 0) & (distances > _SURE_WIDTHS))
         self._subtract_product(rows, problem.rows[fixed], alpha[fixed], linear)
         low, high = problem.low[band], problem.high[band]
         inner = replace(problem, rows=rows, linear=linear, low=low, high=high, start=alpha[band])
@@ -105,11 +106,13 @@ def _totals(alpha: Array) -> tuple[float, float]:
     return float(np.maximum(alpha, 0).sum()), float(np.maximum(-alpha, 0).sum())
 
 
-def _sample_of(problem: Problem) -> Problem | None:
+def _sample_of(problem: Problem, pool: ThreadPool) -> Problem | None:
     """Each row stands for those left out, so that the sample estimates the same function."""
     sizes = problem.bounds
     chances = np.divide(sizes, _THINNING * sizes.mean(), out=sizes)  # heavy rows are likelier
-    some = np.flatnonzero(scattered(np.arange(len(sizes))) < chances)
+    some = pool.places_where(
+        lambda part: scattered(np.arange(part.start, part.stop)) < chances[part], len(sizes)
+    )
     rows, linear = problem.rows[some], problem.linear[some]
     chances = np.minimum(1, chances[some])
     low, high = problem.low[some] / chances, problem.high[some] / chances

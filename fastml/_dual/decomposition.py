@@ -142,6 +142,7 @@ class _ActiveSetRounds(Rounds):
         self._method, self._active, self._is_warm = method, active, is_warm
         self._context, self._set_solver = method.context, method.set_solver
         self._working_set, self._size, self._rounds_at_once = np.empty(0, np.int64), 1, 1
+        self._sections: sections.SectionRounds | None = None
         self._first_seen: tuple[Array, Array] | None = None
         self._extrapolation = Extrapolation(active, method.kkt_check, self._context.budget)
         self._neighbours = NeighbourRounds(
@@ -181,11 +182,13 @@ class _ActiveSetRounds(Rounds):
         if self._may_compile():
             return self._run_compiled(target, shrink_below)
         if active.violators < shrink_below * active.size:
+            self._sections = None  # frees their memory
             return self._solve_shrunk(target)
         goes_on = active.violators > _FAR_FROM_SHRINKING * shrink_below * active.size
         count = sections.section_count(active, self._size)
-        if count > 1 and goes_on and not self._set_solver.needs_newton:
+        if count > 1 and (goes_on or self._sections) and not self._set_solver.needs_newton:
             return self._run_in_sections(count, target, shrink_below)
+        self._sections = None
         if active.takes_neighbours(self._size):
             self._extrapolation.forget()
             has_moved, self._rounds_at_once = self._neighbours.run(self._size, target)
@@ -221,12 +224,13 @@ class _ActiveSetRounds(Rounds):
 
     def _run_in_sections(self, count: int, target: float, shrink_below: float) -> bool:
         self._extrapolation.forget()
-        rounds = sections.SectionRounds(
-            self._active, count, self._working_set, self._set_solver, self._context
-        )
-        squared_moves, all_moves = rounds.run(target, shrink_below)
+        if not (self._sections and self._sections.count == count):
+            self._sections = sections.SectionRounds(
+                self._active, count, self._set_solver, self._context
+            )
+        squared_moves, all_moves = self._sections.run(self._working_set, target, shrink_below)
         self._method.kkt_check.record_sums(squared_moves, all_moves)
-        self._working_set, self._rounds_at_once = rounds.working_set, sections.ROUNDS
+        self._working_set, self._rounds_at_once = self._sections.working_set, sections.ROUNDS
         return all_moves > 0
 
     def _may_compile(self) -> bool:

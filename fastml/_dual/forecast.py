@@ -35,7 +35,7 @@ class Forecaster:
 
     def __init__(self, problem: Problem, operator: KernelOperator, context: Context) -> None:
         self._rows, self._operator, self._context = problem.rows, operator, context
-        self._mean_bound, self._deadline = float(problem.bounds.mean()), context.pool.deadline
+        self._mean_bound, self._deadline = problem.mean_bound, context.pool.deadline
         self._sample_deadline = now() + _SAMPLES_SHARE * (self._deadline - now())
         self._seconds = 0.0
 

@@ -67,14 +67,19 @@ class KKTCheck:
 
     def passes(self, unshrunk: ActiveSet, tol: float) -> bool:
         """Whether every row meets `tol`. Corrects gradients on the way."""
+
+        def is_uncertain(part: slice) -> Array:
+            bounds = self._bounds[part]
+            return np.asarray(~(unshrunk.excess(part) + bounds <= tol / 2) & (bounds != 0))
+
         self.error_bounds(unshrunk.variables.alpha)
         if self._needs_spot_check and unshrunk.gap <= tol:
             self._spot_check(unshrunk)
         while unshrunk.gap <= tol:
-            uncertain = ~(unshrunk.excess() + self._bounds <= tol / 2) & (self._bounds != 0)
-            if not np.count_nonzero(uncertain):
+            uncertain = self._context.pool.places_where(is_uncertain, unshrunk.size)
+            if not len(uncertain):
                 return True
-            self.recompute(unshrunk, np.flatnonzero(uncertain))
+            self.recompute(unshrunk, uncertain)
         return False
 
     def _spot_check(self, unshrunk: ActiveSet) -> None:

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastml._arrays import Array
+from fastml._arrays import Array, thinned
 from fastml._runtime.outcome import Outcome
 
 _UNSET_CACHE, _LARGEST_CACHE = 2 << 30, 1 << 60  # bytes
+ENOUGH_FOR_A_MEAN = 1 << 15  # rows, where it decides only the speed
 
 
 @dataclass
@@ -39,6 +40,11 @@ class Problem:
         """On each variable's size."""
         sizes = -self.low
         return np.maximum(self.high, sizes, out=sizes)
+
+    @property
+    def mean_bound(self) -> float:
+        low, high = thinned(self.low, ENOUGH_FOR_A_MEAN), thinned(self.high, ENOUGH_FOR_A_MEAN)
+        return float(np.maximum(high, -low).mean())
 
 
 def cache_bytes(megabytes: float | None) -> int:

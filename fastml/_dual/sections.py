@@ -42,10 +42,14 @@ class _Section:
         self._product = rows.operator.product_into(rows.rows[places], rows.pool)
         self._table = np.empty((4, len(places) + LARGEST_SET))  # with room for a working set
         self._places = np.append(places, np.empty(LARGEST_SET, np.int64))
-        for own, whole in zip(self._table, active.variables[:4], strict=True):
-            own[: len(places)] = whole[places]
         self.places, self.gradient = self._places[: len(places)], self._table[1, : len(places)]
+        for own, whole in zip(self._table[2:], active.variables[2:4], strict=True):
+            own[: len(places)] = whole[places]
         positions[places] = np.arange(len(places))
+
+    def begin(self) -> None:
+        """From the active set's gradient, which must be up to date."""
+        self._active.variables.gradient.take(self.places, out=self.gradient, mode="clip")
         self.unseen: list[tuple[Array, Array]] = []
         self.sums_of_moves, self.kernel_values = np.zeros(2), 0
 
@@ -88,24 +92,24 @@ class SectionRounds:
     """While they run, the active set's own gradient holds only for the last `working_set`."""
 
     def __init__(
-        self, active: ActiveSet, count: int, working_set: Array, solver: WorkingSetSolver,
-        context: Context,
-    ) -> None:  # fmt: skip
-        self._active, self._solver, self._context = active, solver, context
+        self, active: ActiveSet, count: int, solver: WorkingSetSolver, context: Context
+    ) -> None:
+        self._active, self._solver, self._context, self.count = active, solver, context, count
         numbers = (scattered(np.arange(active.size)) * count).astype(np.uint8)
         positions = np.empty(active.size, np.int64)
         self._sections = context.pool.map(
             lambda own: _Section(active, np.flatnonzero(numbers == own), positions), range(count)
         )
-        # The first round must see the worst pair, which may lie in two sections.
-        self.working_set = active.select_worst(self._set_size(active), working_set)
 
-    def run(self, target: float, shrink_below: float) -> tuple[float, float]:
+    def run(self, working_set: Array, target: float, shrink_below: float) -> tuple[float, float]:
         """Until a section meets `target`, is worth shrinking, or has become too small.
 
         Returns `ErrorBound.sums_of` the moves.
         """
         sections, budget = self._sections, self._context.budget
+        budget.pool.each(_Section.begin, sections)
+        # The first round must see the worst pair, which may lie in two sections.
+        self.working_set = self._active.select_worst(self._set_size(self._active), working_set)
         for turn in range(ROUNDS):
             section, upcoming = sections[turn % len(sections)], sections[(turn + 1) % len(sections)]
             section.catch_up()

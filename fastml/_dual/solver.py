@@ -9,14 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastml._arrays import Array, dot
+from fastml._arrays import Array, dot, thinned
 from fastml._dual._loops import restart, selection
 from fastml._dual._loops.variables import Variables
 from fastml._dual.context import Context
 from fastml._dual.decomposition import Decomposition
 from fastml._dual.interior import InteriorPoint
 from fastml._dual.primal import solve_primal, steps_before_primal
-from fastml._dual.problem import Problem, Solution
+from fastml._dual.problem import ENOUGH_FOR_A_MEAN, Problem, Solution
 from fastml._dual.working_set import LARGEST_SET, ONE_BLOCK, WorkingSetSolver
 from fastml._kernels.error_bound import ErrorBound
 from fastml._kernels.operator import KernelOperator
@@ -41,11 +41,11 @@ def float32_operator(exact: KernelOperator, problem: Problem) -> KernelOperator 
     rough = exact.in_float32() if len(problem.rows) > ONE_BLOCK else None
     if rough is None:
         return None
-    bound = float(problem.bounds.mean())
-    span = float(np.ptp(problem.linear))
+    bound, span = problem.mean_bound, float(np.ptp(problem.linear))
     if span == 0 and problem.start is not None:  # without targets, the variables set the scale
         span = bound = min(bound, float(np.abs(problem.start).sum()))
-    one_round = ErrorBound(rough.value_errors(problem.rows).mean(), LARGEST_SET * bound * bound)
+    error = rough.value_errors(thinned(problem.rows, ENOUGH_FOR_A_MEAN)).mean()
+    one_round = ErrorBound(error, LARGEST_SET * bound * bound)
     usable = 1 / _FLOAT32_SPAN < span < _FLOAT32_SPAN and one_round.likely() < _FLOAT32_NOISE * span
     return rough if usable else None
 
@@ -170,7 +170,7 @@ class DualSolver:
 
     @property
     def _slope_deviation(self) -> float:
-        return float(self._method.unshrunk.variables.gradient.std())
+        return float(thinned(self._method.unshrunk.variables.gradient, ENOUGH_FOR_A_MEAN).std())
 
     def _use(self, operator: KernelOperator, variables: Variables) -> None:
         few_features = self._features <= _FEW_FEATURES and len(self._alpha) > ONE_BLOCK

@@ -188,7 +188,7 @@ class BoxedRows:
         return loose_rows * (1 + len(self._rows) / self._count * self._cycles_per_value)
 
     def _cast(self, weights: Array) -> Array:
-        return np.require(weights, self._points.dtype, ["C", "W"])
+        return weights.astype(self._points.dtype)  # a copy is contiguous and writable
 
     def _for_all_boxes(self, loop: Compiled, pool: ThreadPool) -> None:
         points = self._points.compiled

@@ -14,7 +14,7 @@ import math
 import numpy as np
 from numpy.polynomial.chebyshev import chebpts1, chebvander
 
-from fastml._arrays import Array, row_blocks, thinned
+from fastml._arrays import Array, nonzero_places, row_blocks, thinned
 from fastml._kernels._loops import chebyshev
 from fastml._kernels._loops.chebyshev import MOST_FEATURES, MOST_NODES, Grid, Series
 from fastml._kernels._loops.transforms import EXPONENTIAL, SQUARED_DISTANCE, Formula
@@ -30,6 +30,7 @@ _CYCLES_PER_CUBE = 500_000  # in Python
 _CYCLES_TO_PLACE = 12  # a row in its cube, for each feature
 _WORTHWHILE = 0.5  # of the cost without interpolation
 _NUMBERS_AT_ONCE = 1 << 16
+_COUNTED_AT_ONCE = 1 << 19
 _ROWS_AT_ONCE = 1 << 15  # they stay in the processor's cache while each cube picks its own
 
 
@@ -52,22 +53,21 @@ class Interpolation:
         self._points, self._rows = X, rows
         self._grid = grid = Grid(middle - side * half_width, half_width, side)
         numbers, cubes = np.empty(len(rows), np.uint16), side**features + 1
-
-        def place(first: int, stop: int, counts: Array) -> None:
-            chebyshev.find_cubes(X, rows[first:stop], grid, numbers[first:stop])
-            counts += np.bincount(numbers[first:stop], minlength=cubes)
-
-        counts = pool.sum_over_rows(place, len(rows), _CYCLES_TO_PLACE * features, (cubes,))
+        arguments = X, rows, grid, numbers
+        pool.run(chebyshev.find_cubes, arguments, len(rows), _CYCLES_TO_PLACE * features)
+        parts = row_blocks(len(rows), 1, _COUNTED_AT_ONCE)
+        counts = sum(pool.map(lambda part: np.bincount(numbers[part], minlength=cubes), parts))
+        counts = counts[used := nonzero_places(counts)]
         cycles = (counts + columns) * _cycles_per_point(points) + _CYCLES_PER_CUBE
-        chosen = cycles < _WORTHWHILE * counts * columns * value_cycles
-        chosen[side**features :] = False
-        self._numbers, self._chosen = numbers, chosen
+        chosen = (cycles < _WORTHWHILE * counts * columns * value_cycles) & (used < side**features)
+        self._numbers, self._chosen = numbers, np.zeros(cubes, bool)
+        self._chosen[used] = chosen
         # In kernel values, with those of the rows that are left.
         self.cost = float(cycles[chosen].sum() / value_cycles + counts[~chosen].sum() * columns)
 
-    @property
-    def left(self) -> Array:
-        return np.flatnonzero((~self._chosen).take(self._numbers))
+    def left(self, pool: ThreadPool) -> Array:
+        numbers = self._numbers
+        return pool.places_where(lambda part: ~self._chosen.take(numbers[part]), len(numbers))
 
     @classmethod
     def if_worthwhile(

@@ -181,7 +181,7 @@ class NamedOperator(KernelOperator):
         if (interpolation := self.interpolation(rows, len(columns), pool)) is None:
             return self._add_expanded(rows, columns, weights, sums, pool)
         interpolation.add_product(self._columns.given[columns], weights, sums, pool)
-        others = sums[left := interpolation.left]
+        others = sums[left := interpolation.left(pool)]
         self.add_product(rows[left], columns, weights, others, pool)
         sums[left] = others
         return interpolation.cost

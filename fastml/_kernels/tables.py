@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 
-from fastml._algebra.equal_keys import first_equal
+from fastml._algebra.equal_keys import first_equal, repeated_share
 from fastml._algebra.hashed_features import HASHED_FROM
 from fastml._arrays import Array, Matrix, as_dense, row_blocks, thinned
 from fastml._kernels._loops.sparse import LARGEST_COUNT
@@ -119,8 +119,7 @@ def first_equal_rows(X: Matrix, targets: Array, fingerprints: Array) -> Array | 
 
     Equal rows should share a fingerprint. Rows that do are compared in full.
     """
-    ordered = np.sort(fingerprints)
-    if np.count_nonzero(ordered[1:] == ordered[:-1]) < _WORTH_MERGING * len(ordered):
+    if repeated_share(fingerprints) < _WORTH_MERGING:
         return None
     originals = first_equal(fingerprints)
     copies = np.flatnonzero(originals != np.arange(len(originals)))

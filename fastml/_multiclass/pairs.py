@@ -27,12 +27,12 @@ class ClassPairs:
     def __init__(self, labels: Array, names: Array) -> None:
         self.labels, self.names, self.slots = labels, names, max(1, len(names) - 1)
         short = labels.astype(np.min_scalar_type(-1 - len(names)))  # NumPy then sorts by counting
-        self.order = short.argsort(kind="stable")[np.count_nonzero(short < 0) :]
-        self.sizes = np.bincount(short.take(self.order), minlength=self.slots + 1)
-        classes = np.arange(self.slots + 1)
+        order, classes = short.argsort(kind="stable"), np.arange(self.slots + 1)
+        ends = short.searchsorted(np.arange(-1, self.slots + 1, dtype=short.dtype), "right", order)
+        self.order, self.sizes = order[ends[0] :], ends[1:] - ends[:-1]
         self.classes = np.array((classes[:, None] < classes).nonzero()).T
         self.spans = np.empty((len(self.classes), 2, 3), np.int64)
-        self.spans[..., 0] = (self.sizes.cumsum() - self.sizes)[self.classes]
+        self.spans[..., 0] = (ends - ends[0])[self.classes]
         self.spans[..., 1] = self.sizes[self.classes]
         self.spans[..., 2] = self.classes[:, ::-1] - (1, 0)
         self.lengths = self.spans[:, 0, 1] + self.spans[:, 1, 1]

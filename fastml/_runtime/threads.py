@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from fastml._arrays import Array, address_of, aligned_empty, round_up
+from fastml._arrays import Array, address_of, aligned_empty, round_up, row_blocks
 from fastml._runtime.clock import now
 from fastml._runtime.helper_threads import HelperThreads
 from fastml._runtime.thread_count import thread_count
@@ -23,6 +23,7 @@ _FEWEST_ROWS = 48  # per task, to repay reading whatever all rows are compared w
 _LONGEST_TASK = 20_000_000  # Ctrl-C is seen between tasks
 _BATCH_SHARE = 0.65  # of the rows left; a core at half the speed of another is then not waited for
 _SHORTEST_PART = 12_000  # of a compiled loop; claiming one costs about a fiftieth of this
+_NUMPY_PART = 1 << 17  # numbers; with fewer, threads would queue for Python's lock
 _MOST_HELPERS = 4095
 _OVERTIME = 2.0  # seconds
 
@@ -267,6 +268,13 @@ class ThreadPool:
         places = range(len(tasks))
         self.each(lambda place: results.update({place: work(tasks[place])}), places, most)
         return [results[place] for place in places]
+
+    def places_where(self, condition: Callable[[slice], Array], count: int) -> Array:
+        """`np.flatnonzero` of a mask that NumPy makes in parts, which stay in the cache."""
+        if count <= _NUMPY_PART:
+            return condition(slice(0, count)).nonzero()[0]
+        parts = row_blocks(count, 1, _NUMPY_PART)
+        return np.concatenate(self.map(lambda own: own.start + condition(own).nonzero()[0], parts))
 
     def _start_helpers(self, wanted: int) -> int:
         """Returns how many of them there are to be had."""

@@ -13,7 +13,8 @@ def weighted_bounds(C: float, weights: Array) -> Array:
     """C times each row's weight: zero where the weight is, and otherwise finite unless C is not."""
     if (C := float(C)) == np.inf:
         return np.where(weights > 0, np.inf, 0.0)
-    if C * float(weights.max()) > SUMMABLE or C * float(weights[weights > 0].min()) < 1 / SUMMABLE:
+    least = float(weights.min() or weights[weights > 0].min())
+    if C * float(weights.max()) > SUMMABLE or C * least < 1 / SUMMABLE:
         raise ValueError(
             f"C times each weight must lie between 1e-300 and {SUMMABLE:g}; C is {C:g}."
         )

@@ -40,8 +40,8 @@ def test_each_value_is_as_good_as_a_computed_one(features, dtype, unit, offset, 
     )
     own.add_product(X[column], np.ones(1), sums := np.zeros(60), ThreadPool(1))
     expected = np.exp(-gamma * cdist(X[rows], X[column], "sqeuclidean"))[:, 0]
-    assert rows[own.left].tolist() == [0]
-    expected[own.left] = 0
+    assert rows[own.left(ThreadPool(1))].tolist() == [0]
+    expected[own.left(ThreadPool(1))] = 0
     assert np.abs(sums - expected).max() <= max(negligible_value(np.dtype(dtype)), 4e-15)
 
 

@@ -48,10 +48,10 @@ def test_every_row_sees_every_move_once(count, epsilon, max_iter, seed):
         budget = Budget(max_iter, pool)
         context = Context(operator, Settings(1e-3, max_iter, True, 1 << 30, False), budget)
         active = ActiveSet(variables, KernelRows(operator, np.arange(1500), pool), False)
-        rounds = sections.SectionRounds(
-            active, count, np.empty(0, np.int64), WorkingSetSolver(budget), context
-        )
-        squared_moves, absolute_moves = rounds.run(1e-3, 0.0)
+        rounds = sections.SectionRounds(active, count, WorkingSetSolver(budget), context)
+        squared_moves, absolute_moves = rounds.run(np.empty(0, np.int64), 1.0, 0.0)
+        if not budget.limit_reached():  # sections that are used again start from the true gradient
+            absolute_moves += rounds.run(rounds.working_set, 1e-3, 0.0)[1]
     alpha = variables.alpha
     assert 0 < budget.steps <= max_iter
     assert_allclose(variables.gradient, y - exact_gram(X, X, "rbf", 0.5) @ alpha, atol=1e-11)

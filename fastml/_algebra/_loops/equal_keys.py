@@ -4,13 +4,13 @@ from fastml._arrays import Array
 from fastml._jit.decorators import inlined, native
 from fastml._jit.pointers import at, prefetch
 
-_GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)  # Knuth's multiplier, as an int64
+GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)  # Knuth's multiplier, as an int64
 _AHEAD = 16  # keys
 
 
 @inlined
 def _slot_of(key: int, bits: int) -> int:
-    return ((key ^ key >> 32) * _GOLDEN >> (64 - bits)) & ((1 << bits) - 1)
+    return ((key ^ key >> 32) * GOLDEN >> (64 - bits)) & ((1 << bits) - 1)
 
 
 @native

@@ -7,6 +7,7 @@ from fastml._arrays import Array
 from fastml._jit.decorators import helper, inlined, native
 from fastml._jit.pointers import Pointer, at, lanes, on_stack
 from fastml._jit.simd import Vector, filled, load, multiply_add, store
+from fastml._runtime._loops.sharing import Part, shared
 
 MOST_FEATURES, MOST_NODES = 4, 22
 _STEP_BYTES = 256  # of rows at a time; eight AVX2 sums keep both multiply-add units busy
@@ -33,11 +34,11 @@ class Series(NamedTuple):
     coefficients: Array
 
 
-@native
-def find_cubes(points: Array, rows: Array, grid: Grid, numbers: Array) -> None:
+@shared
+def find_cubes(part: Part, points: Array, rows: Array, grid: Grid, numbers: Array) -> None:
     """Rows outside the grid get the number after its last cube's."""
     corner, half_width, side = grid
-    for place in range(len(rows)):
+    for place in range(part[0], part[1]):
         number, cubes, is_inside = 0.0, 1, True
         for feature in range(points.shape[1]):
             value = points[rows[place], feature]
