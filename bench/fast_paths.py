@@ -151,6 +151,13 @@ def primal_problem(rows: int) -> dict[str, object]:
     return {"path": "The primal problem", "job": job, **times}
 
 
+def primal_problem_of_texts() -> dict[str, object]:
+    fit = partial(SVC(kernel="linear").fit, *text_like(30_000, 100_000, 100))
+    times = _with_and_without(fit, ["fastml._dual.primal._MOST_CURVATURE"])
+    job = "`SVC`, 30,000 rows of 100 entries, linear kernel"
+    return {"path": "The primal problem", "job": job, **times}
+
+
 def expansion() -> list[dict[str, object]]:
     """Each prediction is a model's first, and so finds the polynomial too."""
     X, y = make_classification(100_000, 12, n_informative=10, flip_y=0.2, random_state=0)
@@ -215,7 +222,8 @@ def fast_paths() -> list[dict[str, object]]:
     others = (
         late_cache, whole_matrix, binary_rows, quantised_rows, few_sparse_rows, one_row, candidates,
         partial(knockout, "poly"), partial(knockout, "linear"), shared_loops,
-        partial(primal_problem, 3000), partial(primal_problem, 100_000), sparse_columns,
+        partial(primal_problem, 3000), partial(primal_problem, 100_000), primal_problem_of_texts,
+        sparse_columns,
     )  # fmt: skip
     return [*results[:3], texts(), *results[3:], *expansion(), *(other() for other in others)]
 

@@ -18,8 +18,8 @@ def workspace_for(
     operator: KernelOperator, size: int, policy: rounds.Policy, *, caches_rows: bool,
     roundings: float = 1.0,
 ) -> rounds.Workspace:  # fmt: skip
-    """For up to `size` variables of an operator that has `bounded_points`."""
-    points, dtype = operator.bounded_points(), operator.dtype
+    """For up to `size` variables of an operator that has `dense_points`."""
+    points, dtype = operator.dense_points(), operator.dtype
     assert points
     X, width = points.compiled, VECTOR_BYTES // dtype.itemsize
     largest = round_up(min(size, policy.largest_set), width)

@@ -238,7 +238,8 @@ class _ActiveSetRounds(Rounds):
         active = self._active
         plain = not (self._set_solver.time_lost or active.fixed_mass or active.kernel_rows.is_cache)
         wanted = self._context.settings.side_by_side and ONE_BLOCK < active.size <= _MOST_COMPILED
-        return wanted and plain and self._method.operator.bounded_points() is not None
+        operator = self._method.operator  # linear and polynomial kernels have quicker products
+        return wanted and plain and operator.is_bounded and operator.dense_points() is not None
 
     def _run_compiled(self, target: float, shrink_below: float) -> bool:
         active, settings, budget = self._active, self._context.settings, self._context.budget

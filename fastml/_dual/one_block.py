@@ -43,7 +43,7 @@ def solve_in_one_block(
         exact.add_product(rows, rows[support], -alpha[support], gradient, pool)
     else:
         matrices.add_rows(block, support, weights := -alpha[support], gradient, pool)
-        largest = 1.0 if exact.bounded_points() else abs(block[support]).max(initial=0)
+        largest = 1.0 if exact.is_bounded else abs(block[support]).max(initial=0)
         error = smo.ROUNDING_64 * largest * abs(weights).sum()
     gains, losses = np.empty(size), np.empty(size)
     top, bottom, _, _ = selection.measure_violations(variables, gains, losses)

@@ -14,6 +14,7 @@ from fastml._dual.problem import Problem, Solution
 from fastml._dual.starts import with_zero_sum
 from fastml._dual.working_set import ONE_BLOCK
 from fastml._kernels.linear import LinearOperator
+from fastml._kernels.operator import KernelOperator
 from fastml._linear.design import Design
 from fastml._linear.examples import Part
 from fastml._linear.loss_specs import EpsilonInsensitive
@@ -21,9 +22,11 @@ from fastml._linear.machines import Baseline, Task, solve
 from fastml._linear.objective import Penalty
 from fastml._runtime.outcome import Outcome
 
-_FEWEST_SMO_STEPS, _MOST_SMO_STEPS = 2000, 100_000  # wide rows go to coordinate descent
+_FEWEST_SMO_STEPS, _MOST_SMO_STEPS = 2000, 100_000
 _ROWS_PER_STEP = 10  # with more, the passes between those steps would cost the most
 _TOL, _MOST_STEPS = 1e-6, 1000  # SMO can be slow to finish from a rougher solution
+_WIDE, _MOST_CURVATURE = 512, 50  # features, and C times the rows' mean squared length
+_WIDE_TOL = 1e-4  # there, coordinate descent is slower to finish than SMO
 _USEFUL_GAP = 0.1  # when time has run out; beyond, a first round of SMO may give a better model
 _CROWDED_MARGIN = 0.25  # of the rows
 
@@ -39,8 +42,16 @@ def steps_before_primal(problem: Problem, context: Context) -> int | None:
     is_given_by_C = not (problem.fixed_mass or problem.hard_margin) and problem.linear.any()
     if not is_given_by_C or context.settings.max_iter >= 0:  # that limit counts SMO's steps
         return None
-    steps = int(min(max(_FEWEST_SMO_STEPS, operator.features**2), _MOST_SMO_STEPS))
+    hessian = 0 if _suits_coordinate_descent(problem, operator) else operator.features**2
+    steps = int(min(max(_FEWEST_SMO_STEPS, hessian), _MOST_SMO_STEPS))
     return steps if len(problem.rows) <= _ROWS_PER_STEP * steps else 0
+
+
+def _suits_coordinate_descent(problem: Problem, operator: KernelOperator) -> bool:
+    """On wide sparse rows its passes cost less than SMO's blocks, but a large C needs many."""
+    assert isinstance(operator, LinearOperator)
+    is_wide = operator.indexes_columns and operator.features > _WIDE
+    return is_wide and problem.mean_bound * operator.mean_squared_length <= _MOST_CURVATURE
 
 
 def solve_primal(problem: Problem, context: Context) -> Solution | None:
@@ -52,7 +63,7 @@ def solve_primal(problem: Problem, context: Context) -> Solution | None:
         title="primal",
         loss=EpsilonInsensitive(1.0, 0.0, problem.epsilon, squared=False, one_sided=is_hinge),
         penalty=Penalty(l1=False, scaling=math.inf),
-        tol=_TOL,
+        tol=_WIDE_TOL if _suits_coordinate_descent(problem, context.operator) else _TOL,
         max_iter=_MOST_STEPS,
         baseline=Baseline(deviation=1.0 if is_hinge else float(targets.std())),
     )

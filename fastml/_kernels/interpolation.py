@@ -10,6 +10,8 @@ value's error below float64's rounding, or below the values that a float32 produ
 """
 
 import math
+from functools import reduce
+from operator import add
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebpts1, chebvander
@@ -56,7 +58,7 @@ class Interpolation:
         arguments = X, rows, grid, numbers
         pool.run(chebyshev.find_cubes, arguments, len(rows), _CYCLES_TO_PLACE * features)
         parts = row_blocks(len(rows), 1, _COUNTED_AT_ONCE)
-        counts = sum(pool.map(lambda part: np.bincount(numbers[part], minlength=cubes), parts))
+        counts = reduce(add, pool.map(lambda own: np.bincount(numbers[own], None, cubes), parts))
         counts = counts[used := nonzero_places(counts)]
         cycles = (counts + columns) * _cycles_per_point(points) + _CYCLES_PER_CUBE
         chosen = (cycles < _WORTHWHILE * counts * columns * value_cycles) & (used < side**features)

@@ -53,6 +53,10 @@ class LinearOperator(NamedOperator):
         (points,) = as_points(LINEAR.formula, X - self._axes.centre)
         return LinearOperator(points, self._columns, self._axes)
 
+    @property
+    def mean_squared_length(self) -> float:
+        return float(self._rows.norms.mean())
+
     def feature_rows(self, rows: Array) -> Matrix:
         return self._rows.given[rows]
 

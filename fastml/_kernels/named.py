@@ -63,6 +63,7 @@ class NamedOperator(KernelOperator):
         self._kernel, self._rows, self._columns = kernel, rows, columns
         self._column_boxing = boxing or Boxing(columns)
         self.dtype, self.cycles, self.column_count = rows.dtype, rows.cycles, columns.shape[0]
+        self.is_bounded = kernel.function.is_bounded
         self.indexes_columns = isinstance(columns, SparsePoints)
         self.worth_caching = rows.cycles > rows.dtype.itemsize * _CYCLES_PER_CACHED_BYTE
         self.may_be_cached = self.indexes_columns or _CACHES_CHEAP_DENSE_VALUES
@@ -321,11 +322,8 @@ class NamedOperator(KernelOperator):
         sharing._float32_copy = SharedRows(rough)
         return sharing
 
-    def bounded_points(self) -> DensePoints | None:
-        points = self._rows
-        return (
-            points if isinstance(points, DensePoints) and self._kernel.function.is_bounded else None
-        )
+    def dense_points(self) -> DensePoints | None:
+        return self._rows if isinstance(self._rows, DensePoints) else None
 
     def first_equal_rows(self, targets: Array) -> Array | None:
         points, fingerprints = self._rows, targets * np.pi

@@ -46,6 +46,7 @@ class KernelOperator(ABC):
     indexes_columns = False  # which makes a small block costly
     mirrors_blocks = False  # whether `fill` computes one triangle, where `rows is columns`
     splits_by_rows = False  # whether a product for some of the rows costs only their share
+    is_bounded = False  # whether no value is over 1
     thread_safe = True
     features: float = math.inf  # the width of `feature_rows`, where there are any
 
@@ -175,8 +176,8 @@ class KernelOperator(ABC):
         """One that computes no value twice, if that pays and needs no more than these bytes."""
         return self
 
-    def bounded_points(self) -> DensePoints | None:
-        """The rows, for compiled code to use, if they are dense and no value is over 1."""
+    def dense_points(self) -> DensePoints | None:
+        """The rows, for compiled code to use, if they are dense."""
         return None
 
     def feature_rows(self, rows: Array) -> Matrix:

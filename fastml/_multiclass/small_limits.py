@@ -91,7 +91,7 @@ def take_rounds(operator: KernelOperator, pairs: ClassPairs, rows: int, per_pair
 
 def _most_in_rounds(operator: KernelOperator, many: bool) -> int:
     """Rows. With more values, the general solver gains more by sharing rows between pairs."""
-    if (points := operator.bounded_points()) is None:
+    if (points := operator.dense_points()) is None or operator.features < math.inf:
         return 0
     return (_MOST_PACKED_OF_MANY if many else _MOST_PACKED) // points.shape[1]
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastml._arrays import Array, aligned_empty, round_up, row_blocks
 from fastml._dual._loops import rounds, selection
-from fastml._dual._loops.smo import ROUNDING_32
+from fastml._dual._loops.smo import ROUNDING_32, ROUNDING_64
 from fastml._dual._loops.variables import Variables
 from fastml._dual.compiled import workspace_for
 from fastml._dual.problem import Problem, Settings
@@ -176,6 +176,8 @@ class SmallProblems:
         operator, roundings = self._operator, 1.0
         if dtype is np.float32 and (rough := operator.in_float32()):
             operator, roundings = rough, rough.value_errors(self._pairs.order).max() / ROUNDING_32
+        elif not operator.is_bounded:
+            roundings = operator.value_errors(self._pairs.order).max() / ROUNDING_64
         policy = policy_for(self._longest, self._per_pair)
         return workspace_for(
             operator, self._longest, policy, caches_rows=True, roundings=float(roundings)

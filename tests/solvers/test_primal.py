@@ -65,6 +65,17 @@ def test_few_support_vectors_are_left_to_smo(primal):
     assert not primal.called
 
 
+@pytest.mark.parametrize("machine", [SVC, SVR])
+@pytest.mark.parametrize(("C", "calls"), [(5, 1), (1e4, 0)])
+def test_texts_go_to_the_primal_early_unless_c_is_large(machine, C, calls, primal):
+    X = sp.random_array((2500, 8000), density=0.003, format="csr", rng=0) / 3
+    y = np.random.default_rng(0).integers(2, size=2500)
+    model = machine(kernel="linear", C=C).fit(X, y)
+    assert primal.call_count == calls
+    assert np.sum(model.n_iter_) > 2000
+    assert kkt_gap(model, X, y) <= 1.001e-3
+
+
 def test_max_iter_still_counts_the_steps_of_smo(primal):
     with pytest.warns(ConvergenceWarning):
         model = SVR(kernel="linear", C=10, max_iter=5000).fit(*wave(3000))

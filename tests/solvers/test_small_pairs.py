@@ -60,6 +60,20 @@ def test_rounds_meet_tol_alike_on_any_threads(features, C, general):
     assert_array_equal(one.dual_coef_, other.dual_coef_)
 
 
+@pytest.mark.parametrize(("gamma", "tol"), [(0.1, 1e-3), (2.0, 1e-3), (0.1, 1e-8)])
+def test_rounds_count_the_rounding_of_large_polynomial_values(gamma, tol, general, monkeypatch):
+    monkeypatch.setattr(class_blocks.ClassBlocks, "of", None)
+    X, y = blobs(1800, 4, 6, gap=4)
+    model = SVC(kernel="poly", gamma=gamma, coef0=1, C=1e-4 / gamma**3, tol=tol).fit(X, y)
+    assert not general
+    assert kkt_gap(model, X, y) <= tol
+
+
+def test_polynomial_values_that_overflow_in_rounds_are_refused():
+    with pytest.raises(ValueError, match="overflow"):
+        SVC(kernel="poly", gamma=1e200).fit(*blobs(1800, 4, 6))
+
+
 def test_the_check_in_float64_bounds_the_true_gap_and_spares_a_second_solve(monkeypatch):
     X, y = blobs(1800, 4, 120, gap=2.5)
     made, make = [], SmallProblems._workspace
@@ -98,12 +112,12 @@ def test_a_large_class_leaves_the_other_pairs_on_their_path(large, general):
     assert kkt_gap(model.set_params(C=3).fit(X, y), X, y) <= 1e-3
 
 
-@pytest.mark.parametrize("kind", ["poly", "sparse", "precomputed"])
+@pytest.mark.parametrize("kind", ["sparse", "precomputed"])
 def test_whole_blocks_take_longer_pairs_that_rounds_cannot(kind, general):
     X, y = classes_of([400] * 4, 70)
     X *= np.abs(X) > 2.5
-    rows = {"poly": X, "sparse": sp.csr_array(X), "precomputed": gram(X, gamma=0.02)}[kind]
-    options = {"kernel": "rbf" if kind == "sparse" else kind, "gamma": 0.02, "coef0": 1, **OVO}
+    rows = sp.csr_array(X) if kind == "sparse" else gram(X, gamma=0.02)
+    options = {"kernel": "rbf" if kind == "sparse" else kind, "gamma": 0.02, **OVO}
     ours, theirs = SVC(**options).fit(rows, y), svm.SVC(tol=1e-6, **options).fit(rows, y)
     assert not general
     assert_allclose(ours.decision_function(rows), theirs.decision_function(rows), atol=5e-3)

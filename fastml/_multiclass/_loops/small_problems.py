@@ -37,7 +37,7 @@ class Problems(NamedTuple):
 class Blocks(NamedTuple):
     """`parts` and `shared` are for a `LazyBlock`. `tops` are its parts' first places in `order`.
 
-    Instead, `parts` may hold one `rounds.Workspace`, of a kernel that is at most 1.
+    Instead, `parts` may hold one `rounds.Workspace`.
     """
 
     parts: tuple[Any, ...]
