@@ -32,7 +32,7 @@ class Expansion:
         self._points, self._formula = points, (formula := points.formula)
         degree = formula.degree
         self._variables = variables = points.shape[1] + (formula.coef0 != 0)
-        self._terms = math.comb(variables + degree - 1, degree)
+        self.terms = math.comb(variables + degree - 1, degree)
         self._prefixes = math.comb(variables + degree - 2, degree - 1)
 
     @classmethod
@@ -46,11 +46,11 @@ class Expansion:
             and points.compiled.dtype == points.dtype  # and so not quantised
         ):
             return None
-        return own if (own := cls(points))._terms <= _MOST_TERMS else None
+        return own if (own := cls(points)).terms <= _MOST_TERMS else None
 
     @cached_property
     def row_cycles(self) -> float:
-        operations = self._terms + self._formula.degree * self._prefixes
+        operations = self.terms + self._formula.degree * self._prefixes
         return _CYCLES_PER_OPERATION * operations + _CYCLES_PER_VARIABLE * self._variables
 
     def cost(self, rows: int, columns: int) -> float:
@@ -72,7 +72,7 @@ class Expansion:
 
         cycles = _COLUMN_COST * self.row_cycles
         with np.errstate(over="ignore", invalid="ignore"):  # callers check their sums
-            moments = pool.sum_over_rows(work, len(columns), cycles, (self._terms,))
+            moments = pool.sum_over_rows(work, len(columns), cycles, (self.terms,))
             return np.asarray(moments * self._multinomials)
 
     def add_values(

@@ -151,9 +151,12 @@ class Ridge:
 
     def _kernel_times(self, operator: KernelOperator, coefficients: Array) -> Array:
         rows, out = np.arange(len(coefficients)), np.zeros(coefficients.shape[::-1])
-        if len(out) == 1 or operator.features < np.inf:
+        count, expansion = len(rows), operator.expansion
+        expands = expansion and 0 < len(out) * expansion.cost(count, count) < count**2
+        if len(out) == 1 or operator.features < np.inf or expands:
             for sums, own in zip(out, np.ascontiguousarray(coefficients.T), strict=True):
-                operator.add_symmetric_product(rows, own, sums, self.pool)
+                if not operator.add_by_fast_summation(rows, rows, own, sums, self.pool):
+                    operator.add_symmetric_product(rows, own, sums, self.pool)
             return out.T
 
         def work(part: slice) -> None:
@@ -169,7 +172,8 @@ class Ridge:
         """Of alpha plus a Nyström approximation of S K S (Frangella, Tropp and Udell, 2023)."""
         rows, pool = np.arange(len(roots)), self.pool
         room = affordable(self.settings.cache_bytes) // (8 * len(rows))
-        spanning = 4 * operator.features  # rows that span a linear kernel's features
+        # Rows that span the features of a linear kernel, or the terms of a polynomial one.
+        spanning = 4 * (operator.expansion.terms if operator.expansion else operator.features)
         rank = int(max(_LEAST_RANK, min(_MOST_RANK, room, len(rows) // 8, spanning)))
         require_memory(
             8 * len(rows) * rank, f"An exact fit on {len(rows):,} rows", "Set n_landmarks."

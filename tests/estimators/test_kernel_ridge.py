@@ -56,6 +56,17 @@ def test_landmarks_solve_the_least_squares_problem_on_them(kernel, form):
         assert_allclose(predicted, K @ np.linalg.lstsq(normal, K.T @ (weights * y))[0], atol=1e-5)
 
 
+@pytest.mark.parametrize(("kernel", "features", "count"), [("poly", 4, 3), ("rbf", 1, 1)])
+def test_long_sums_on_few_features_need_no_kernel_values(kernel, features, count, monkeypatch):
+    monkeypatch.setattr("fastml._kernels.named.NamedOperator.add_symmetric_product", None)
+    random = np.random.default_rng(0)
+    X, Y = random.uniform(size=(4500, features)), random.normal(size=(4500, count))
+    model = KernelRidge(0.1, kernel=kernel, gamma=0.5).fit(X, Y)
+    sums = exact_gram(X[:500], X, kernel, 0.5, 3, 1) @ model.dual_coef_
+    assert_allclose(sums + 0.1 * model.dual_coef_[:500], Y[:500], atol=1e-6)
+    assert_allclose(model.predict(X[:500]), sums, atol=1e-9)
+
+
 def test_a_callable_takes_single_rows_and_its_parameters():
     X, Y = targets(40)
     options = {"kernel": np.inner, "kernel_params": {}}
