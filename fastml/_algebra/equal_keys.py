@@ -5,7 +5,7 @@ import numpy as np
 from fastml._algebra._loops.equal_keys import GOLDEN, find_firsts
 from fastml._arrays import Array
 
-_SORTED_KEYS = 100_000  # about so many, however many there are
+_SORTED_KEYS = 100_000  # the least in a sample
 
 
 def first_equal(keys: Array) -> Array:
@@ -18,7 +18,8 @@ def first_equal(keys: Array) -> Array:
 def repeated_share(keys: Array) -> float:
     """Of the keys, about the share that equal an earlier one.
 
-    A sample of the values shows many small groups of repeats, and one of the places few large ones.
+    Many keys are sampled twice. Sampling by value keeps groups of repeats whole, but may miss a few
+    large groups. Sampling by place finds those.
     """
     samples, step = [keys], max(1, len(keys) // _SORTED_KEYS)
     if step > 1:

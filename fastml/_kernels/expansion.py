@@ -41,6 +41,7 @@ class Expansion:
         if not (
             formula.transform == POWER
             and formula.degree in _DEGREES
+            and formula.coef0 >= 0  # or the terms could be far larger than any kernel value
             and points.shape[0] >= _FEWEST_POINTS
             and isinstance(points, DensePoints)
             and points.compiled.dtype == points.dtype  # and so not quantised
@@ -61,9 +62,8 @@ class Expansion:
 
     def coefficients(self, columns: Array, weights: Array, pool: ThreadPool) -> Array:
         """Of the polynomial K(x, columns) @ weights."""
-        points, weights = self._points.compiled, weights.astype(np.float64)
-        constant = math.copysign(self._monomials.constant, self._formula.coef0)
-        monomials = self._monomials._replace(constant=constant)
+        points, monomials = self._points.compiled, self._monomials
+        weights = weights.astype(np.float64)
 
         def work(first: int, stop: int, sums: Array) -> None:
             stage = aligned_empty((self._variables, loops.COLUMNS_AT_ONCE), np.float64)
@@ -78,18 +78,17 @@ class Expansion:
     def add_values(
         self, points: Points, rows: Array, coefficients: Array, sums: Array, pool: ThreadPool
     ) -> None:
-        """A row's rounding does not depend on the other rows."""
+        """Of polynomials x terms, to rows x polynomials. No row's rounding depends on another."""
         arguments = points.compiled, rows, self._monomials, coefficients, sums
-        unit = loops.ROWS_AT_ONCE
-        stage_bytes = 8 * self._variables * unit
-        pool.run(loops.add_values, arguments, len(rows), self.row_cycles, unit, stage_bytes)
+        cycles, unit = len(coefficients) * self.row_cycles, loops.ROWS_AT_ONCE
+        pool.run(loops.add_values, arguments, len(rows), cycles, unit, 8 * self._variables * unit)
 
     @cached_property
     def _monomials(self) -> loops.Monomials:
         """Each side gets the root of gamma, so that neither overflows before the kernel does."""
         formula, variables = self._formula, self._variables
         prefixes = list(combinations_with_replacement(range(variables), formula.degree - 1))
-        roots = math.sqrt(formula.gamma), math.sqrt(abs(formula.coef0))
+        roots = math.sqrt(formula.gamma), math.sqrt(formula.coef0)
         return loops.Monomials(np.array(prefixes), variables, *roots)
 
     @cached_property

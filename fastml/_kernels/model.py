@@ -116,20 +116,15 @@ class KernelModel:
         """Whether all pairs share one set of kernel values, in which each class has its part."""
         is_special = self.has_row_per_pair or self.has_known_sums or self.weights is not None
         is_shared = len(self.intercepts) > 1 and self.coefficients.size
-        return bool(is_shared and not (is_special or self.polynomials or self._pair_models))
+        return bool(is_shared and not (is_special or self.is_expanded or self._pair_models))
 
     @cached_property
-    def polynomials(self) -> list[Array]:
-        """Each pair's sum as one polynomial, if that is much quicker to evaluate. Else none."""
-        if self.has_known_sums or not self.coefficients.size:
-            return []
-        operator = self._operator
-        allowed = _WORTH_EXPANDING * operator.column_count * operator.cycles / len(self.intercepts)
-        if not (expansion := operator.expansion) or expansion.row_cycles > allowed:
-            return []
-        table = self.coefficients_by_pair()
-        columns, spans = table.indices.astype(np.int64), starmap(slice, pairwise(table.indptr))
-        return [expansion.coefficients(columns[s], table.data[s], CALLING_THREAD) for s in spans]
+    def is_expanded(self) -> bool:
+        """Whether each pair's sum is one polynomial that is much quicker to evaluate."""
+        if self.has_known_sums or not self.coefficients.size or not self._operator.expansion:
+            return False
+        cycles = len(self.intercepts) * self._operator.expansion.row_cycles
+        return cycles <= _WORTH_EXPANDING * self._operator.column_count * self._operator.cycles
 
     @cached_property
     def class_starts(self) -> Array:
@@ -158,10 +153,10 @@ class KernelModel:
     def _sums(self, X: MatrixLike, pool: ThreadPool) -> Array:
         if self.weights is not None:
             return self._linear_scores(X)
-        if self.polynomials:
-            return cast(NamedOperator, self._operator).polynomial_values(X, self.polynomials, pool)
         out = np.zeros((count_rows(X), len(self.intercepts)))
-        if self.coefficients.size and len(self.intercepts) == 1:
+        if self.is_expanded:
+            cast(NamedOperator, self._operator).add_polynomials_for(X, self._polynomials, out, pool)
+        elif self.coefficients.size and len(self.intercepts) == 1:
             self._operator.add_product_for(X, self._padded_coefficients, out.reshape(-1), pool)
         elif self.coefficients.size and self._pair_models:
             for pair, model in enumerate(self._pair_models):
@@ -206,6 +201,16 @@ class KernelModel:
             models.append(KernelModel(self.kernel, vectors, own.data[None], np.zeros(1), sizes))
         cost = sum(m.coefficients.size * m._operator.cost_share for m in models)
         return models if cost < _WORTH_SPLITTING * count else []
+
+    @cached_property
+    def _polynomials(self) -> Array:
+        """Pairs x terms."""
+        expansion, table = self._operator.expansion, self.coefficients_by_pair()
+        assert expansion
+        columns, spans = table.indices.astype(np.int64), starmap(slice, pairwise(table.indptr))
+        return np.array(
+            [expansion.coefficients(columns[own], table.data[own], CALLING_THREAD) for own in spans]
+        )
 
     @cached_property
     def _padded_coefficients(self) -> Array:

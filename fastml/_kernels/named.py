@@ -197,18 +197,17 @@ class NamedOperator(KernelOperator):
         if not (self.expansion and (cost := self.expansion.cost(len(rows), len(columns)))):
             return 0.0
         coefficients = self.expansion.coefficients(columns, weights, pool)
-        self.expansion.add_values(self._rows, rows, coefficients, sums, pool)
+        self.expansion.add_values(self._rows, rows, coefficients[None], sums[:, None], pool)
         return cost
 
-    def polynomial_values(self, X: Matrix, polynomials: list[Array], pool: ThreadPool) -> Array:
-        """Rows x polynomials, which are sets of the expansion's coefficients."""
+    def add_polynomials_for(
+        self, X: Matrix, coefficients: Array, sums: Array, pool: ThreadPool
+    ) -> None:
+        """As `Expansion.add_values`, for all rows of X."""
         assert self.expansion
-        sums = np.zeros((len(polynomials), X.shape[0]))
         for part, operator in self.with_rows(X):
             rows = np.arange(part.stop - part.start)
-            for coefficients, own in zip(polynomials, sums[:, part], strict=True):
-                self.expansion.add_values(operator._rows, rows, coefficients, own, pool)
-        return np.ascontiguousarray(sums.T)
+            self.expansion.add_values(operator._rows, rows, coefficients, sums[part], pool)
 
     def _worth_boxing(self, rows: Array) -> bool:
         return len(rows) >= _FEWEST_BOXED and self._row_boxing.is_worthwhile

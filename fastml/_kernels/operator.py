@@ -85,7 +85,7 @@ class KernelOperator(ABC):
 
     @property
     def expansion(self) -> Expansion | None:
-        """Of a polynomial kernel. With one, a product of many columns costs no more than of few."""
+        """Of a polynomial kernel. With one, a product costs rows + columns."""
         return None
 
     def _listed(self, columns: Array | None) -> Array:

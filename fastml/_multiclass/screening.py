@@ -49,7 +49,7 @@ def screen_for(model: KernelModel, X: UserInput) -> "Screen | None":
     if not is_large and (rows < _FEWEST_ROWS or rows * vectors.shape[0] < _FEWEST_VALUES):
         return None
     if model not in _screens:
-        _screens[model] = None if model.polynomials else Screen.of(model)
+        _screens[model] = None if model.is_expanded else Screen.of(model)
     return _screens[model]
 
 

@@ -24,7 +24,7 @@ from tests.support import blobs, kkt_gap, wave
 @given(
     features=st.integers(1, 7),
     degree=st.integers(2, 6),
-    coef0=st.sampled_from([0.0, 2.5, -0.5]),
+    coef0=st.sampled_from([0.0, 2.5]),
     dtype=st.sampled_from([np.float32, np.float64]),
     counts=st.tuples(st.integers(1, 70), st.integers(0, 300)),
     seed=st.integers(0, 99),
@@ -40,10 +40,12 @@ def test_a_sum_is_as_good_as_one_of_float64_values(features, degree, coef0, dtyp
         random.normal(size=counts[1]),
     )
     own, sums = Expansion(points), np.zeros(len(rows))
-    own.add_values(points, rows, own.coefficients(columns, weights, pool), sums, pool)
+    own.add_values(
+        points, rows, own.coefficients(columns, weights, pool)[None], sums[:, None], pool
+    )
     left, right = X[rows].astype(np.longdouble), X[columns].astype(np.longdouble)
     expected = (0.3 * left @ right.T + coef0) ** degree @ weights
-    sizes = (0.3 * abs(left) @ abs(right.T) + abs(coef0)) ** degree @ abs(weights)
+    sizes = (0.3 * abs(left) @ abs(right.T) + coef0) ** degree @ abs(weights)
     assert (abs(sums - expected) <= 4e-15 * sizes).all()
 
 
@@ -94,7 +96,7 @@ def test_predictions_are_those_of_the_support_vectors_in_any_batch(model, classe
     model.set_params(kernel="poly", gamma=0.3, coef0=0.5).fit(X, y)
     values = getattr(model, "decision_function", model.predict)
     together, answers = values(X[:1100]), model.predict(X[:1100])
-    assert model._current_model().polynomials
+    assert model._current_model().is_expanded
     for count in 1, 5, 17, 33:
         assert_array_equal(values(X[7 : 7 + count]), together[7 : 7 + count])
     assert_array_equal(values(sp.csr_array(X[:1100])), together)
@@ -114,10 +116,20 @@ def test_predictions_are_those_of_the_support_vectors_in_any_batch(model, classe
         )
 
 
+def test_a_negative_coef0_that_cancels_an_offset_costs_no_digits():
+    X, y = blobs(4000, 2, 5, gap=0.5)
+    X, gamma = X + 500, 1 / 2500
+    model = SVC(kernel="poly", degree=5, gamma=gamma, coef0=-500, C=0.01).fit(X, y)
+    kernel = polynomial_kernel(X[:200], model.support_vectors_, 5, gamma, -500)
+    assert len(model.support_) > 2000
+    expected = kernel @ model.dual_coef_[0] + model.intercept_
+    assert_allclose(model.decision_function(X[:200]), expected, atol=1e-8)
+
+
 def test_a_prediction_that_overflows_is_refused():
     X, y = wave(4000, 3)
     model = SVR(kernel="poly").fit(X, y)
-    assert model._current_model().polynomials
+    assert model._current_model().is_expanded
     with pytest.raises(ValueError, match="overflow"):
         model.predict(X * 1e120)
 

@@ -73,17 +73,20 @@ def _add_some_values(
     """For the first rows that fill a vector of this `size`, a constant. Returns how many."""
     (count, length), pitch = monomials.prefixes.shape, lanes(stage, size)
     _fill_stage(points, rows, monomials, stage, pitch)
-    values, term = on_stack(sums, size), 0
-    for number in range(count):
-        prefix, inner = at(monomials.prefixes, number * length), filled(sums, 0.0, size)
-        for last in range(prefix[length - 1], monomials.variables):
-            inner = multiply_add(load(stage, last * pitch, size), at(coefficients, 0)[term], inner)
-            term += 1
-        for k in range(length):
-            inner = inner * load(stage, prefix[k] * pitch, size)
-        store(values, 0, load(values, 0, size) + inner)
-    for lane in range(min(pitch, len(rows))):
-        sums[lane] += values[lane]
+    values = on_stack(sums, size)
+    for polynomial in range(len(coefficients)):
+        own = at(coefficients, polynomial * coefficients.shape[1])
+        store(values, 0, filled(sums, 0.0, size))
+        for number in range(count):
+            prefix, inner = at(monomials.prefixes, number * length), filled(sums, 0.0, size)
+            for last in range(prefix[length - 1], monomials.variables):
+                inner = multiply_add(load(stage, last * pitch, size), own[0], inner)
+                own = at(own, 1)
+            for k in range(length):
+                inner = inner * load(stage, prefix[k] * pitch, size)
+            store(values, 0, load(values, 0, size) + inner)
+        for lane in range(min(pitch, len(rows))):
+            sums[lane, polynomial] += values[lane]
     return pitch
 
 
@@ -91,7 +94,7 @@ def _add_some_values(
 def add_values(
     part: Part, points: Array, rows: Array, monomials: Monomials, coefficients: Array, sums: Array
 ) -> None:
-    """The polynomial's value for each of the `rows`. The thread's scratch is the stage."""
+    """To rows x polynomials, from polynomials x monomials. The thread's scratch is the stage."""
     top, stop, stage = part[0], part[1], at_address(part[2], sums)
     while top < stop:
         some, own = rows[top:stop], sums[top:stop]
