@@ -153,6 +153,10 @@ class _ActiveSetRounds(Rounds):
     def gap(self) -> float:
         return self._active.gap
 
+    @property
+    def resolution(self) -> float:
+        return 2 * math.ulp(self._active.middle)
+
     def is_too_slow(self) -> bool:
         return self._method.has_alternative and self._set_solver.needs_newton
 

@@ -29,6 +29,11 @@ class Rounds(ABC):
     def objective(self) -> float:
         """Less its value at the first call."""
 
+    @property
+    def resolution(self) -> float:
+        """The gap that rounding the slopes can leave. Under it, the objective only drifts."""
+        return 0.0
+
     def is_too_slow(self) -> bool:
         """Whether the rounds gain so little that another method, if there is one, is better."""
         return False
@@ -67,4 +72,5 @@ class _StallDetector:
             return False
         gap_fell = self._best_gap < _PROGRESS * self._gap_at_look
         self._gap_at_look = self._best_gap
-        return not (gap_fell or objective > best * (1 + _NOISE))
+        has_gained = objective > best * (1 + _NOISE) and self._best_gap > self._rounds.resolution
+        return not (gap_fell or has_gained)

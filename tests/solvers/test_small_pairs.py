@@ -223,3 +223,14 @@ def test_a_small_one_class_fit_needs_only_one_block(monkeypatch, kernel, rows, n
     assert model.converged_
     assert_allclose(model.decision_function(X), peer.decision_function(X), atol=0.02)
     assert weights[model.predict(X) < 0].sum() <= nu * weights.sum()
+
+
+@pytest.mark.filterwarnings("ignore:Solver stalled")
+@pytest.mark.filterwarnings("error:Solver terminated early")
+@pytest.mark.parametrize("seed", [0, 3, 7, 8])
+def test_a_gap_that_is_the_rounding_of_huge_slopes_ends_the_fit(seed):
+    random = np.random.default_rng(seed)
+    X = np.rint(random.normal(size=(6000, 3)))
+    y = (X[:, 0] + random.normal(size=6000)).argsort().argsort() // 1000
+    model = SVC(kernel="poly", coef0=-0.3, C=1e6, tol=1e-7, max_iter=3_000_000, max_time=30)
+    assert model.fit(X, y, random.choice([1, 3, 50], 6000)).n_iter_.max() < 50_000
