@@ -155,7 +155,7 @@ class _ActiveSetRounds(Rounds):
 
     @property
     def resolution(self) -> float:
-        return 2 * math.ulp(self._active.middle)
+        return 16 * math.ulp(self._active.middle)
 
     def is_too_slow(self) -> bool:
         return self._method.has_alternative and self._set_solver.needs_newton

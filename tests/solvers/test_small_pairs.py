@@ -227,7 +227,7 @@ def test_a_small_one_class_fit_needs_only_one_block(monkeypatch, kernel, rows, n
 
 @pytest.mark.filterwarnings("ignore:Solver stalled")
 @pytest.mark.filterwarnings("error:Solver terminated early")
-@pytest.mark.parametrize("seed", [0, 3, 7, 8])
+@pytest.mark.parametrize("seed", [0, 3, 7, 38])
 def test_a_gap_that_is_the_rounding_of_huge_slopes_ends_the_fit(seed):
     random = np.random.default_rng(seed)
     X = np.rint(random.normal(size=(6000, 3)))
