@@ -116,7 +116,7 @@ def _fast_sums() -> None:
     for kernel in Kernel("rbf", 1.0), Kernel("poly", 1.0, 2):
         exact = NamedOperator.of(kernel, X)
         for operator in filter(None, (exact, exact.in_float32())):
-            operator.add_by_fast_summation(rows, rows, X[:, 0], np.zeros(len(X)), ThreadPool(1))
+            operator.add_long_product(rows, rows, X[:, 0], np.zeros(len(X)), ThreadPool(1))
 
 
 def _sparse_products() -> None:

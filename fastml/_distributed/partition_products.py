@@ -72,9 +72,7 @@ class PartitionProducts:
         sums, pool = np.zeros(len(rows)), self._part.design.pool
         if len(rows):
             operator = form.operator(self._table, columns)
-            question = rows, np.arange(len(weights)), weights, sums, pool
-            if not operator.add_by_fast_summation(*question):
-                operator.add_product(*question)
+            operator.add_long_product(rows, np.arange(len(weights)), weights, sums, pool)
         return sums
 
 

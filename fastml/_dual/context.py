@@ -20,9 +20,6 @@ from fastml._runtime.threads import ThreadPool
 # Called before each round with the innermost active set and the steps so far. It may raise.
 Callback = Callable[[ActiveSet, int], None]
 
-# Symmetry is worth using in a part of a product that has this share of its values, and this cost.
-_MIRRORED_SHARE, _MIRRORED_CYCLES = 0.1, 6e7
-
 
 class Forecast(NamedTuple):
     """For a large problem, once a sample of its rows has been solved."""
@@ -80,36 +77,6 @@ class Context:
     def add_product(
         self, operator: KernelOperator, rows: Array, columns: Array, weights: Array, sums: Array
     ) -> None:
-        """sums += K[rows, columns] @ weights, by fast summation or symmetry where they pay."""
-        pool, budget, values = self.pool, self.budget, len(rows) * len(columns)
-        if cost := operator.add_by_fast_summation(rows, columns, weights, sums, pool):
-            budget.kernel_values += cost
-            return
-        budget.kernel_values += values
-        enough = max(_MIRRORED_SHARE * values, _MIRRORED_CYCLES / operator.cycles)
-        if min(len(rows), len(columns)) ** 2 > enough:
-            places = np.full(operator.column_count, -1)
-            places[rows] = np.arange(len(rows))  # of a row that is listed twice, either will do
-            in_columns = np.flatnonzero(places[columns] >= 0)
-            common = places[columns[in_columns]], in_columns
-            if len(common[0]) ** 2 > enough:
-                budget.kernel_values -= _add_in_parts(
-                    operator, rows, columns, common, weights, sums, pool
-                )
-                return
-        operator.add_product(rows, columns, weights, sums, pool)
-
-
-def _add_in_parts(
-    operator: KernelOperator, rows: Array, columns: Array, common: tuple[Array, Array],
-    weights: Array, sums: Array, pool: ThreadPool,
-) -> int:  # fmt: skip
-    """`common` has the places of the same points in both. Returns the values that this spares."""
-    in_rows, in_columns = common
-    both, for_both, others = rows[in_rows], sums[in_rows], np.delete(np.arange(len(rows)), in_rows)
-    spared = operator.add_symmetric_product(both, weights[in_columns], for_both, pool)
-    rest = np.delete(columns, in_columns), np.delete(weights, in_columns)
-    operator.add_product(both, *rest, for_both, pool)
-    operator.add_product(rows[others], columns, weights, for_others := sums[others], pool)
-    sums[in_rows], sums[others] = for_both, for_others
-    return spared
+        """`KernelOperator.add_long_product`, counted in the budget."""
+        cost = operator.add_long_product(rows, columns, weights, sums, self.pool)
+        self.budget.kernel_values += cost

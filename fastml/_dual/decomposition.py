@@ -31,6 +31,7 @@ _FIRST_SHRINKING = 0.15  # of the gap; a warm start shrinks away rows that will 
 _NEARLY_THERE = 3  # times the target; so close, leaving early only adds a catching up
 _FAR_FROM_SHRINKING = 1.1  # times its limit; any closer, sections would be made for a round or two
 _FREE_FOR_A_CACHE = 0.2  # of an active set; with fewer, shrinking gains more
+_ROUNDINGS = 16  # of a slope, that a gap may consist of
 _PATIENCE, _PASSES = 20, 4  # rounds, and passes over the free variables
 _CYCLES_TO_LIST = 10  # a shrunk row; it may cost less to let the kept rows catch up with them
 _ROWS_WORTH_THREADS = 500  # smaller problems spend their time in Python, where threads only queue
@@ -59,6 +60,7 @@ class Decomposition:
         if is_cached:
             size = min(len(rows) ** 2 * operator.dtype.itemsize, context.settings.cache_bytes)
             self.cache_space = context.cache_space(size)
+        self._largest_target = context.pool.largest_size(problem.linear)
         self.kkt_check = KKTCheck(context, operator, problem, variables.alpha)
         self.unshrunk = ActiveSet(variables, self._kernel_rows(rows, is_cached), problem.fixed_mass)
 
@@ -71,8 +73,14 @@ class Decomposition:
         self._catch_up(self.unshrunk, updated, moved, moves)
         self.unshrunk.measure_violations()
 
+    def resolution(self, active: ActiveSet) -> float:
+        """See `Rounds.resolution`. Each slope starts as a target, and ends near the middle."""
+        return _ROUNDINGS * math.ulp(max(self._largest_target, abs(active.middle)))
+
     def descend(self, target: float) -> Outcome:
+        """Down to `target`, or as near to it as rounding allows."""
         is_warm = not self.context.budget.steps and bool(self.unshrunk.variables.alpha.any())
+        target = max(target, self.resolution(self.unshrunk))
         return run_rounds(
             _ActiveSetRounds(self, self.unshrunk, is_warm), target, self.context.budget
         )
@@ -155,7 +163,7 @@ class _ActiveSetRounds(Rounds):
 
     @property
     def resolution(self) -> float:
-        return 16 * math.ulp(self._active.middle)
+        return self._method.resolution(self._active)
 
     def is_too_slow(self) -> bool:
         return self._method.has_alternative and self._set_solver.needs_newton

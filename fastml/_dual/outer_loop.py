@@ -30,13 +30,13 @@ class Rounds(ABC):
         """Less its value at the first call."""
 
     @property
+    @abstractmethod
     def resolution(self) -> float:
         """The gap that rounding the slopes can leave. Under it, the objective only drifts."""
-        return 0.0
 
+    @abstractmethod
     def is_too_slow(self) -> bool:
         """Whether the rounds gain so little that another method, if there is one, is better."""
-        return False
 
 
 def run_rounds(rounds: Rounds, target: float, budget: Budget) -> Outcome:

@@ -26,7 +26,6 @@ FLOAT32_AIM = 0.9  # of tol, which leaves room for rounding
 _CACHED_AIM = 0.7  # cached rows make further steps cheaper than recomputing rows in float64
 _FLOAT32_NOISE = 0.05  # of the targets' range; noisier gradients would mislead the solver
 _FLOAT32_SPAN = 1e9  # of the targets; SMO squares their differences
-_FLOAT64_EPS = float(np.finfo(np.float64).eps)
 _CHECKS_PER_PRECISION = 5  # failed ones; after that, rounding is what keeps the gap open
 # A linear kernel goes to feature space when SMO stalls, and with few features once it is slow.
 _MOST_FEATURES, _FEW_FEATURES = 1024, 256
@@ -221,11 +220,8 @@ class DualSolver:
 
     def _descend(self, target: float, tol: float, certify: bool) -> Outcome:
         method, unshrunk = self._method, self._method.unshrunk
-        resolution = (
-            8 * _FLOAT64_EPS * float(np.abs(self.problem.linear).max() or abs(unshrunk.middle))
-        )
         for _ in range(_CHECKS_PER_PRECISION):
-            outcome = method.descend(max(target, resolution))
+            outcome = method.descend(target)
             if (
                 outcome is not Outcome.CONVERGED
                 or not certify

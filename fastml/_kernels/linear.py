@@ -1,5 +1,6 @@
 """The linear kernel's operator, whose product costs one pass over the rows."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -46,14 +47,14 @@ class LinearOperator(NamedOperator):
         linear.add_rows(self._columns.compiled, self._listed(columns), weights, primal)
         self._rows.add_dots(rows, primal, sums, pool)
 
-    add_symmetric_product = KernelOperator.add_symmetric_product  # which computes no kernel value
+    add_long_product = KernelOperator.add_long_product  # which computes no kernel value
 
     def _between(self, X: Matrix) -> NamedOperator:
         assert self._axes.used_features is None
         (points,) = as_points(LINEAR.formula, X - self._axes.centre)
         return LinearOperator(points, self._columns, self._axes)
 
-    @property
+    @cached_property
     def mean_squared_length(self) -> float:
         return float(self._rows.norms.mean())
 

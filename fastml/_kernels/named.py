@@ -48,6 +48,8 @@ _SPARSE_ROW_VALUES = 64  # reading a row's entries takes as long as so many kern
 _LONG_RUN = 256  # columns; they often come by class, and sums of one sign cost float32 digits
 # A cache's columns are cut into stretches, so that threads need not all read the same ones.
 _STRETCH, _MOST_STRETCHES = 2048, 8
+# Symmetry is worth using in a part of a product that has this share of its values, and this cost.
+_MIRRORED_SHARE, _MIRRORED_CYCLES = 0.1, 6e7
 _FEWEST_BANDS = 6  # of a symmetric product; each one's corner is computed whole
 _DIRECT_CYCLES = 1_000_000  # of a prediction; so little work needs neither threads nor blocks
 _MOST_ROWS = 1 << 20  # of other rows at a time; each has a number, and a sparse one a norm
@@ -133,9 +135,47 @@ class NamedOperator(KernelOperator):
             BoxedRows(self._row_boxing, rows, pool).add_product, self._columns, pool=pool
         )
 
-    def add_symmetric_product(
+    def add_long_product(
+        self, rows: Array, columns: Array, weights: Array, sums: Array, pool: ThreadPool
+    ) -> float:
+        if interpolation := self.interpolation(rows, len(columns), pool):
+            interpolation.add_product(self._columns.given[columns], weights, sums, pool)
+            others = sums[left := interpolation.left(pool)]
+            self.add_product(rows[left], columns, weights, others, pool)
+            sums[left] = others
+            return interpolation.cost
+        return (
+            self._add_expanded(rows, columns, weights, sums, pool)
+            or self._add_mirrored(rows, columns, weights, sums, pool)
+            or super().add_long_product(rows, columns, weights, sums, pool)
+        )
+
+    def _add_mirrored(
+        self, rows: Array, columns: Array, weights: Array, sums: Array, pool: ThreadPool
+    ) -> float:
+        """Returns its cost in values, or 0 if too few points are both rows and columns."""
+        values = len(rows) * len(columns)
+        enough = max(_MIRRORED_SHARE * values, _MIRRORED_CYCLES / self.cycles)
+        if self._rows is not self._columns or min(len(rows), len(columns)) ** 2 <= enough:
+            return 0.0
+        places = np.full(self.column_count, -1)
+        places[rows] = np.arange(len(rows))  # of a row that is listed twice, either will do
+        in_columns = np.flatnonzero(places[columns] >= 0)
+        if len(in_rows := places[columns[in_columns]]) ** 2 <= enough:
+            return 0.0
+        both, for_both = rows[in_rows], sums[in_rows]
+        self._add_symmetric_product(both, weights[in_columns], for_both, pool)
+        rest = np.delete(columns, in_columns), np.delete(weights, in_columns)
+        self.add_product(both, *rest, for_both, pool)
+        others = np.delete(np.arange(len(rows)), in_rows)
+        self.add_product(rows[others], columns, weights, for_others := sums[others], pool)
+        sums[in_rows], sums[others] = for_both, for_others
+        return values - len(both) ** 2 // 2
+
+    def _add_symmetric_product(
         self, rows: Array, weights: Array, sums: Array, pool: ThreadPool
-    ) -> int:
+    ) -> None:
+        """sums += K[rows, rows] @ weights"""
         order, own = mixed_order(len(rows)), np.zeros(len(rows))  # see _LONG_RUN
         rows, weights = rows[order], weights[order].astype(np.float64, copy=False)
         if self._worth_boxing(rows):
@@ -147,7 +187,6 @@ class NamedOperator(KernelOperator):
                     rows[band.start :], step, weights[band.start :], own[band.start :], pool
                 )
         sums[order] += own
-        return len(rows) ** 2 // 2
 
     def _add_band(
         self, rows: Array, width: int, weights: Array, sums: Array, pool: ThreadPool
@@ -175,17 +214,6 @@ class NamedOperator(KernelOperator):
         sorting = _CYCLES_PER_BOXED_ROW / max(1, columns) if self._worth_boxing(rows) else 0
         cycles = self.cycles * self.cost_share + sorting
         return Interpolation.if_worthwhile(self._rows, rows, columns, cycles, pool)
-
-    def add_by_fast_summation(
-        self, rows: Array, columns: Array, weights: Array, sums: Array, pool: ThreadPool
-    ) -> float:
-        if (interpolation := self.interpolation(rows, len(columns), pool)) is None:
-            return self._add_expanded(rows, columns, weights, sums, pool)
-        interpolation.add_product(self._columns.given[columns], weights, sums, pool)
-        others = sums[left := interpolation.left(pool)]
-        self.add_product(rows[left], columns, weights, others, pool)
-        sums[left] = others
-        return interpolation.cost
 
     @cached_property
     def expansion(self) -> Expansion | None:

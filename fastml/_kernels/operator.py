@@ -129,25 +129,19 @@ class KernelOperator(ABC):
         """For a solver, which multiplies the same rows by many columns in turn."""
         return lambda columns, weights, sums: self.add_product(rows, columns, weights, sums, pool)
 
-    def add_symmetric_product(
-        self, rows: Array, weights: Array, sums: Array, pool: ThreadPool
-    ) -> int:
-        """sums += K[rows, rows] @ weights. Returns how many values the symmetry has spared."""
-        self.add_product(rows, rows, weights, sums, pool)
-        return 0
-
     def interpolation(self, rows: Array, columns: int, pool: ThreadPool) -> Interpolation | None:
         """A way to multiply these rows by so many columns without computing each value."""
         return None
 
-    def add_by_fast_summation(
+    def add_long_product(
         self, rows: Array, columns: Array, weights: Array, sums: Array, pool: ThreadPool
     ) -> float:
-        """`add_product` without computing each value. Returns its cost in values, or else 0.
+        """`add_product`, by fast summation or symmetry where they pay. Returns its cost in values.
 
-        Unlike in `add_product`, a row's rounding may then depend on the other rows' values.
+        Unlike in `add_product`, a row's rounding may depend on which other rows there are.
         """
-        return 0.0
+        self.add_product(rows, columns, weights, sums, pool)
+        return len(rows) * len(columns)
 
     def seconds_per_value(self, rows: Array, columns: Array, pool: ThreadPool) -> float:
         """By timing a product. It is made twice, since the first may have to compile."""

@@ -12,13 +12,13 @@ import math
 
 import numpy as np
 
-from fastml._arrays import Array, dot, inner, nonzero_places
+from fastml._arrays import Array, nonzero_places
 from fastml._linear._loops import coordinate as loops
 from fastml._linear._loops.margins import CoordinateState
 from fastml._linear._loops.simplex import SUMS
 from fastml._linear.design import Design
 from fastml._linear.losses import Loss
-from fastml._linear.objective import ConvergenceMonitor
+from fastml._linear.objective import ConvergenceMonitor, Penalty
 
 _MOST_PASSES = 300  # over all rows; by then Newton's method would have finished
 _FEW_PASSES, _ROWS_PER_WEIGHT = 20, 150  # with so many rows, a Hessian of all classes is cheap
@@ -33,14 +33,15 @@ def solve_by_coordinates(
     design: Design,
     loss: Loss,
     coefs: Array,
-    penalties: Array,
+    penalty: Penalty,
     monitor: ConvergenceMonitor,
     seed: int,
 ) -> bool:
     """Set `coefs` from the loss's duals, and improve both. Returns False if it gives up."""
     if monitor.max_iter < 2:
         return False
-    size, features, is_free = len(penalties), design.features, loss.centre is not None
+    penalties = penalty.factors(features := design.features)
+    size, is_free = len(penalties), loss.centre is not None
     mean_length = float((lengths := design.squared_lengths()).mean())
     if loss.smooth and not design.is_wide and loss.mass * mean_length > _MOST_CURVATURE * features:
         return False
@@ -49,9 +50,8 @@ def solve_by_coordinates(
         dual_sum = loss.dual_sum()
         np.divide(dual_sum[:, :size], penalties, out=w, where=penalties > 0)
         totals[:] = dual_sum[:, features]
-    penalty = float(penalties[-1]) if size > features else math.inf
     bias = max(_INTERCEPT_LENGTH * mean_length, _LOSS_OVER_PROXIMAL / loss.mass)
-    bias = bias if is_free else min(bias, 1 / penalty)
+    bias = bias if is_free else min(bias, 1 / penalty.on_intercept if size > features else 0.0)
     state = CoordinateState(lengths, bias, features, coefs, loss.duals)
     all_rows = nonzero_places(loss.costs[: design.rows])
     is_tall = loss.outputs > 1 and design.rows >= _ROWS_PER_WEIGHT * loss.outputs * size
@@ -81,23 +81,11 @@ def solve_by_coordinates(
         if is_due or exhausted:
             loss.score(coefs, loss.scores)
             value, gap = loss.value_and_gap()
-            value += inner(w[:, :features], w[:, :features]) / 2
             if size > features:
-                value += penalty * dot(w[:, -1], w[:, -1]) / 2
-                gap += _gap_of_intercepts(loss, w, penalty, totals)
-            if monitor.record(coefs, value, gap):
+                gap += loss.lagging_intercept_gap(totals, penalty.on_intercept, coefs)
+            if monitor.record(coefs, value + penalty.of(coefs), gap):
                 return True
             if exhausted or (passes >= _TRIAL_PASSES and monitor.gap > _HOPELESS_GAP):
                 return False
             epochs.order[:] = all_rows
             epochs.counts[loops.ACTIVE], epochs.counts[loops.UNCHECKED] = len(all_rows), 0
-
-
-def _gap_of_intercepts(loss: Loss, w: Array, penalty: float, totals: Array) -> float:
-    """`Loss.gradient_gap`, where only the intercepts differ from what the duals make them."""
-    slopes = penalty * w[:, -1] - totals
-    if loss.centre is None:
-        return dot(slopes, slopes) / penalty / 2
-    return dot(slopes, slopes) * dot(loss.centre, loss.centre) / 2 + loss.intercept_gap(
-        slopes[:, None], w
-    )

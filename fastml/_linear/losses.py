@@ -57,6 +57,17 @@ class SmoothedLoss(ABC):
         centred = self.centred(gradient)[:, :-1]
         return inner(centred, centred) / 2 + self.intercept_gap(gradient, coefs)
 
+    def lagging_intercept_gap(self, totals: Array, penalty: float, coefs: Array) -> float:
+        """`gradient_gap` without a pass over the weights, where those equal the dual sum.
+
+        `totals` is the intercepts' column of that sum.
+        """
+        slopes = penalty * coefs[:, -1] - totals
+        if self.centre is None:
+            return dot(slopes, slopes) / penalty / 2
+        allowance = self.intercept_gap(slopes[:, None], coefs)
+        return dot(slopes, slopes) * dot(self.centre, self.centre) / 2 + allowance
+
     def intercept_gap(self, gradient: Array, coefs: Array) -> float:
         """An allowance in the gap while a free intercept's duals do not yet sum to zero."""
         if self.centre is None:

@@ -137,7 +137,7 @@ def _minimise(
     if not newton_only and (start is None or task.start.duals is not None):
         assert isinstance(design, Design)
         assert isinstance(loss, Loss)
-        if solve_by_coordinates(design, loss, coefs, penalties, monitor, task.seed):
+        if solve_by_coordinates(design, loss, coefs, penalty, monitor, task.seed):
             return loss, monitor
     solve_by_newton(loss, coefs, penalties, monitor, 0.0, Directions(loss, penalties).against)
     return loss, monitor

@@ -155,8 +155,7 @@ class Ridge:
         expands = expansion and 0 < len(out) * expansion.cost(count, count) < count**2
         if len(out) == 1 or operator.features < np.inf or expands:
             for sums, own in zip(out, np.ascontiguousarray(coefficients.T), strict=True):
-                if not operator.add_by_fast_summation(rows, rows, own, sums, self.pool):
-                    operator.add_symmetric_product(rows, own, sums, self.pool)
+                operator.add_long_product(rows, rows, own, sums, self.pool)
             return out.T
 
         def work(part: slice) -> None:

@@ -269,12 +269,27 @@ class ThreadPool:
         self.each(lambda place: results.update({place: work(tasks[place])}), places, most)
         return [results[place] for place in places]
 
-    def places_where(self, condition: Callable[[slice], Array], count: int) -> Array:
-        """`np.flatnonzero` of a mask that NumPy makes in parts, which stay in the cache."""
+    def in_parts(self, work: Callable[[slice], Result], count: int) -> list[Result]:
+        """For NumPy on long vectors. The parts stay in the cache, and are the same for any pool."""
         if count <= _NUMPY_PART:
-            return condition(slice(0, count)).nonzero()[0]
-        parts = row_blocks(count, 1, _NUMPY_PART)
-        return np.concatenate(self.map(lambda own: own.start + condition(own).nonzero()[0], parts))
+            return [work(slice(0, count))]
+        return self.map(work, row_blocks(count, 1, _NUMPY_PART))
+
+    def elementwise(self, function: Callable[..., Array], *vectors: Array) -> Array:
+        """`function(*vectors)`, where each element of the result depends on its own place alone."""
+        if (count := len(vectors[0])) <= _NUMPY_PART:
+            return function(*vectors)
+        out = np.empty(count, function(*(vector[:1] for vector in vectors)).dtype)
+        self.in_parts(lambda own: np.copyto(out[own], function(*(v[own] for v in vectors))), count)
+        return out
+
+    def places_where(self, condition: Callable[[slice], Array], count: int) -> Array:
+        """`np.flatnonzero` of a mask that is made `in_parts`."""
+        found = self.in_parts(lambda own: own.start + condition(own).nonzero()[0], count)
+        return np.concatenate(found) if len(found) > 1 else found[0]
+
+    def largest_size(self, vector: Array) -> float:
+        return float(max(self.in_parts(lambda own: np.abs(vector[own]).max(), len(vector))))
 
     def _start_helpers(self, wanted: int) -> int:
         """Returns how many of them there are to be had."""

@@ -58,7 +58,7 @@ def test_landmarks_solve_the_least_squares_problem_on_them(kernel, form):
 
 @pytest.mark.parametrize(("kernel", "features", "count"), [("poly", 4, 3), ("rbf", 1, 1)])
 def test_long_sums_on_few_features_need_no_kernel_values(kernel, features, count, monkeypatch):
-    monkeypatch.setattr("fastml._kernels.named.NamedOperator.add_symmetric_product", None)
+    monkeypatch.setattr("fastml._kernels.named.NamedOperator._add_mirrored", None)
     random = np.random.default_rng(0)
     X, Y = random.uniform(size=(4500, features)), random.normal(size=(4500, count))
     model = KernelRidge(0.1, kernel=kernel, gamma=0.5).fit(X, Y)

@@ -53,7 +53,7 @@ def test_a_sum_is_as_good_as_one_of_float64_values(features, degree, coef0, dtyp
 def test_rows_in_an_extreme_unit_neither_overflow_nor_vanish(unit):
     X, rows = np.random.default_rng(0).uniform(size=(2000, 3)), np.arange(2000)
     operator, sums = NamedOperator.of(Kernel("poly", unit**-2, 3), X * unit), np.zeros(2000)
-    assert operator.add_by_fast_summation(rows, rows, X[:, 0], sums, ThreadPool(1))
+    assert operator.add_long_product(rows, rows, X[:, 0], sums, ThreadPool(1)) < 2000**2 / 4
     assert_allclose(sums, (X @ X.T) ** 3 @ X[:, 0], rtol=1e-13)
 
 

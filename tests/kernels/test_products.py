@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastml._dual import context
+from fastml._kernels import named
 from fastml._kernels.functions import Kernel
 from fastml._kernels.named import NamedOperator
 from fastml._runtime.threads import ThreadPool
@@ -55,7 +55,7 @@ def test_one_triangle_gives_the_whole_product(case, count, seed):
     rows, weights, sums = rng.permutation(900)[:count], rng.normal(size=count), np.ones((2, count))
     for threads in 1, 2:
         with ThreadPool(threads) as pool:
-            operator.add_symmetric_product(rows, weights, sums[threads - 1], pool)
+            operator._add_symmetric_product(rows, weights, sums[threads - 1], pool)
     assert_allclose(sums[0], 1 + expected[np.ix_(rows, rows)] @ weights, atol=30 * error)
     assert_array_equal(*sums)
 
@@ -101,7 +101,6 @@ def test_symmetry_is_used_rightly_where_rows_and_columns_overlap(case, count, wi
     (operator, expected, error), rng = case, np.random.default_rng(seed)
     rows, columns = (rng.choice(900, size, replace=twice) for size in (count, width))
     weights, sums = rng.normal(size=width), np.ones(count)
-    with patch.object(context, "_MIRRORED_CYCLES", 0):
-        shared = context.Context(operator, None, context.Budget(-1, ThreadPool(1)))
-        shared.add_product(operator, rows, columns, weights, sums)
+    with patch.object(named, "_MIRRORED_CYCLES", 0):
+        operator.add_long_product(rows, columns, weights, sums, ThreadPool(1))
     assert_allclose(sums, 1 + expected[np.ix_(rows, columns)] @ weights, atol=30 * error)

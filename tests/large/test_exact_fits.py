@@ -123,7 +123,7 @@ def test_skipped_tiles_stay_within_the_error_bound(kind, features, rough, seed):
     for multiply in (
         lambda sums: operator.add_product(rows, rows, weights, sums, pool),
         lambda sums: operator.add_product(rows, None, weights, sums, pool),
-        lambda sums: operator.add_symmetric_product(rows, weights, sums, pool),
+        lambda sums: operator._add_symmetric_product(rows, weights, sums, pool),
     ):
         multiply(sums := np.zeros(8300))
         assert (
