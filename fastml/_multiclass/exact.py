@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from fastml._kernels.operator import KernelOperator
 from fastml._kernels.training_set import TrainingSet
 from fastml._multiclass.calibration import FOLD_TOL, Calibration
 from fastml._multiclass.pairs import ClassPairs, solve_pairs
+from fastml._multiclass.rounding import mark_stalled
 from fastml._multiclass.small_limits import (
     MANY,
     WHOLE_ROWS,
@@ -116,6 +118,8 @@ class ExactSolver:
         if count and calibration:
             missed = self._calibrate_small_problems(small, calibration, pool)
             self._solve_one_by_one(0, missed, pool, calibration, small)
+        for solutions in chain.from_iterable(self._paths):
+            mark_stalled(solutions, self._operator, self._settings.tol, pool)
         self.table.intercepts += self._offset
         return self._paths
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning
 
-from fastml import SVC, NuSVC, OneClassSVM, gram
+from fastml import SVC, SVR, NuSVC, OneClassSVM, gram
 from fastml._dual.machines import Machine
 from fastml._multiclass import class_blocks
 from fastml._multiclass.exact import ExactSolver
@@ -234,3 +234,20 @@ def test_a_gap_that_is_the_rounding_of_huge_slopes_ends_the_fit(seed):
     y = (X[:, 0] + random.normal(size=6000)).argsort().argsort() // 1000
     model = SVC(kernel="poly", coef0=-0.3, C=1e6, tol=1e-7, max_iter=3_000_000, max_time=30)
     assert model.fit(X, y, random.choice([1, 3, 50], 6000)).n_iter_.max() < 50_000
+
+
+@pytest.mark.parametrize("rows", [200, 3000])
+def test_a_gap_that_rounding_hides_is_reported(rows):
+    random = np.random.default_rng(1)
+    X = random.normal(size=(rows, 2))
+    y = X[:, 0] + X[:, 0] ** 2 / 2 + random.normal(size=rows)
+    model = SVR(kernel="poly", degree=2, coef0=1, gamma=1, C=1e6)
+    with pytest.warns(ConvergenceWarning, match="limit of float64"):
+        assert model.fit(X + 30, y).gap_ > model.tol
+    assert model.fit(X, y).converged_
+
+
+def test_one_far_row_is_not_taken_for_rounding():
+    X, y = blobs(300, 2, 3, gap=0.5)
+    X[0] *= 1e4
+    assert kkt_gap(SVC(kernel="poly", gamma=0.3).fit(X, y), X, y) <= 1e-3
