@@ -75,7 +75,7 @@ class _Bands:
         is_narrow = 0 < 2 * sum(widths) <= _WIDEST * len(problem.rows)
         if guide.outcome is not Outcome.CONVERGED or not is_narrow:
             return None
-        slopes = problem.linear - guide.intercept
+        slopes = self._context.pool.elementwise(lambda own: own - guide.intercept, problem.linear)
         self._subtract_product(problem.rows, sample.rows, guide.alpha, slopes)
         totals = _totals(guide.alpha if problem.start is None else problem.start)
         return _cut(problem, slopes, totals, widths, self._context.pool)
@@ -83,7 +83,9 @@ class _Bands:
     def _solve_band(self, problem: Problem, alpha: Array, distances: Array, band: Array) -> Array:
         """The variables at the places `band`, with the others held at `alpha`."""
         linear, rows = problem.linear[band], problem.rows[band]
-        fixed = np.flatnonzero((alpha != 0) & (distances > _SURE_WIDTHS))
+        fixed = self._context.pool.places_where(
+            lambda part: (alpha[part] != 0) & (distances[part] > _SURE_WIDTHS), len(alpha)
+        )
         self._subtract_product(rows, problem.rows[fixed], alpha[fixed], linear)
         low, high = problem.low[band], problem.high[band]
         inner = replace(problem, rows=rows, linear=linear, low=low, high=high, start=alpha[band])
@@ -108,14 +110,20 @@ def _totals(alpha: Array) -> tuple[float, float]:
 
 def _sample_of(problem: Problem, pool: ThreadPool) -> Problem | None:
     """Each row stands for those left out, so that the sample estimates the same function."""
-    sizes = problem.bounds
-    chances = np.divide(sizes, _THINNING * sizes.mean(), out=sizes)  # heavy rows are likelier
-    some = pool.places_where(
-        lambda part: scattered(np.arange(part.start, part.stop)) < chances[part], len(sizes)
-    )
-    rows, linear = problem.rows[some], problem.linear[some]
-    chances = np.minimum(1, chances[some])
-    low, high = problem.low[some] / chances, problem.high[some] / chances
+
+    def sizes(part: slice) -> Array:
+        return np.maximum(problem.high[part], -problem.low[part])
+
+    def drawn(part: slice) -> tuple[Array, Array, Array, Array]:
+        chances = sizes(part) / sure_size  # heavy rows are likelier
+        some = np.flatnonzero(scattered(np.arange(part.start, part.stop)) < chances)
+        chances, some = np.minimum(1, chances[some]), part.start + some
+        low, high = problem.low[some] / chances, problem.high[some] / chances
+        return problem.rows[some], problem.linear[some], low, high
+
+    count = len(problem.rows)
+    sure_size = _THINNING * (sum(pool.in_parts(lambda part: sizes(part).sum(), count)) / count)
+    rows, linear, low, high = map(np.concatenate, zip(*pool.in_parts(drawn, count), strict=True))
     sample = replace(problem, rows=rows, linear=linear, low=low, high=high)
     if problem.start is None:
         return sample if high.any() and low.any() and np.ptp(linear) else None
@@ -149,7 +157,7 @@ def _cut(
     The worst violators of each side are at their bound, until they add up to that side's total.
     None if a side has too few rows for that, or the two need the same row.
     """
-    alpha, distances = np.zeros(len(slopes)), np.full((2, len(slopes)), np.inf, np.float32)
+    alpha, distances = np.zeros(len(slopes)), np.empty((2, len(slopes)), np.float32)
 
     def cut(side: int) -> tuple[Array, Array] | None:
         sign, bounds, total = 1 - 2 * side, (problem.high, problem.low)[side], totals[side]
@@ -158,7 +166,7 @@ def _cut(
         room = np.abs(bounds[ranked])
         count = int(np.searchsorted(room.cumsum(), total, "right"))
         own = np.abs(np.arange(len(ranked), dtype=np.float32) - count) / max(1, widths[side])
-        distances[side][ranked] = own
+        distances[side], distances[side][ranked] = np.inf, own
         if (rest := total - room[:count].sum()) > _ROUNDING * total:
             if count == len(ranked):
                 return None
@@ -169,4 +177,4 @@ def _cut(
     for rows, values in sizes:
         alpha[rows] = values
     sides_fit = len(sizes) == 2 and np.count_nonzero(alpha) == len(sizes[0][0]) + len(sizes[1][0])
-    return (alpha, distances.min(axis=0)) if sides_fit else None
+    return (alpha, pool.elementwise(np.minimum, *distances)) if sides_fit else None

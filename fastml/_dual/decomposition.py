@@ -67,7 +67,7 @@ class Decomposition:
     def move_to(self, alpha: Array, updated: Array | slice = slice(None)) -> None:
         """Only the gradient of the `updated` rows follows."""
         now = self.unshrunk.variables.alpha
-        moved = np.flatnonzero(alpha != now)
+        moved = self.context.pool.places_where(lambda part: alpha[part] != now[part], len(now))
         moves, now[moved] = alpha[moved] - now[moved], alpha[moved]
         self.kkt_check.record(moves)
         self._catch_up(self.unshrunk, updated, moved, moves)

@@ -6,6 +6,7 @@ scales the likely bound to the data, and every recomputed row tests it; should i
 worst-case bound replaces it.
 """
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -26,11 +27,12 @@ class KKTCheck:
     def __init__(
         self, context: Context, used: KernelOperator, problem: Problem, alpha: Array
     ) -> None:
-        self._context, self._problem = context, problem
+        self._context, self._problem, pool = context, problem, context.pool
         self._value_errors = used.value_errors(problem.rows)
         self._no_error = partial(ErrorBound, self._value_errors, skipped_value=used.skipped_value)
         self._recent, self._overall = self._no_error(), self._no_error()
-        self._bounds, self._checked_alpha = np.zeros(len(alpha)), alpha.copy()  # before `_recent`
+        self._bounds = np.zeros(len(alpha))  # before `_recent`
+        self._checked_alpha = pool.elementwise(np.copy, alpha)
         self._needs_spot_check, self._assumes_worst = used is not context.operator, False
 
     def record(self, moves: Array) -> None:
@@ -54,16 +56,24 @@ class KKTCheck:
 
     def error_bounds(self, alpha: Array) -> Array:
         """For each row's gradient."""
+
+        def squared_moves(part: slice) -> float:
+            net, self._checked_alpha[part] = alpha[part] - self._checked_alpha[part], alpha[part]
+            return dot(net, net)
+
+        def widen(part: slice) -> None:
+            own = replace(recent, value_errors=self._value_errors[part])
+            self._bounds[part] += own.worst_case() if self._assumes_worst else own.likely()
+
+        pool, recent, self._recent = self._context.pool, self._recent, self._no_error()
         # A kernel value's error repeats whenever its variable moves; a sum's is new each time.
-        net, recent = alpha - self._checked_alpha, self._recent
-        recent.add(dot(net, net), 0.0)
-        self._bounds += recent.worst_case() if self._assumes_worst else recent.likely()
-        self._checked_alpha[:], self._recent = alpha, self._no_error()
+        recent.add(sum(pool.in_parts(squared_moves, len(alpha))), 0.0)
+        pool.in_parts(widen, len(alpha))
         return self._bounds
 
     def noise(self) -> float:
         """The gap that rounding alone could have made since the last check."""
-        return 2 * float(self._recent.likely().max())
+        return 2 * float(replace(self._recent, value_errors=self._value_errors.max()).likely())
 
     def passes(self, unshrunk: ActiveSet, tol: float) -> bool:
         """Whether every row meets `tol`. Corrects gradients on the way."""
@@ -90,8 +100,13 @@ class KKTCheck:
         if not self._assumes_worst and bounds.all():
             share = max(_NARROWEST, _SAFETY * float((errors / bounds).max()))
             # A row's value for itself or a repeat errs most, and few sampled rows have a large one.
-            own = self._value_errors * np.abs(unshrunk.variables.alpha).max()
-            np.minimum(self._bounds, share * self._bounds + own, out=self._bounds)
+            largest = self._context.pool.largest_size(unshrunk.variables.alpha)
+
+            def narrow(part: slice) -> None:
+                own = self._bounds[part]
+                np.minimum(own, share * own + largest * self._value_errors[part], out=own)
+
+            self._context.pool.in_parts(narrow, unshrunk.size)
 
     def recompute(self, unshrunk: ActiveSet, places: Array) -> Array:
         """Returns the errors that it corrects."""

@@ -54,13 +54,15 @@ class DualSolver:
 
     def __init__(self, problem: Problem, context: Context, band: Array | None = None) -> None:
         """The variables of the mask `band` are solved for roughly, as part of the start."""
-        self.problem = problem = replace(problem, low=problem.low.copy(), high=problem.high.copy())
+        vectors = problem.low, problem.high, problem.linear
+        low, high, gradient = (context.pool.elementwise(np.copy, own) for own in vectors)
+        self.problem = problem = replace(problem, low=low, high=high)
         self._context, self._set_solver = context, WorkingSetSolver(context.budget)
         self._features = math.inf if problem.hard_margin else context.operator.features
         self._in_feature_space = False
         self._is_under_way = False  # whether the variables are this problem's work, not its start
-        self._alpha, gradient = np.zeros(len(problem.rows)), problem.linear.copy()
-        variables = Variables(self._alpha, gradient, problem.low, problem.high, problem.epsilon)
+        self._alpha = np.zeros(len(problem.rows))
+        variables = Variables(self._alpha, gradient, low, high, problem.epsilon)
         self._use(float32_operator(context.operator, problem) or context.operator, variables)
         self._gap_in_band = 0.0  # before it was solved
         if problem.start is not None and band is not None and band.mean() < _WIDEST_BAND:
@@ -71,7 +73,7 @@ class DualSolver:
             if problem.hard_margin and dot(self._alpha, problem.linear + gradient) < 0:
                 self._alpha[:], gradient[:] = 0, problem.linear
                 self._use(self._method.operator, variables)
-        self.largest_first_slope = float(np.abs(gradient).max())
+        self.largest_first_slope = context.pool.largest_size(gradient)
 
     def solve(self, tol: float, *, certify: bool = True) -> Solution:
         """With `certify`, the gap holds in float64 and not only as the solver has summed it."""
@@ -233,7 +235,8 @@ class DualSolver:
     def _solution(self, outcome: Outcome) -> Solution:
         unshrunk, steps = self._method.unshrunk, self._context.budget.steps
         intercept, epsilon = selection.intercept(unshrunk.variables), unshrunk.variables.epsilon
-        return Solution(self._alpha.copy(), intercept, epsilon, steps, unshrunk.gap, outcome)
+        alpha = self._context.pool.elementwise(np.copy, self._alpha)
+        return Solution(alpha, intercept, epsilon, steps, unshrunk.gap, outcome)
 
     def _solve_in_feature_space(self, tol: float) -> Solution:
         problem, budget, self._in_feature_space = self.problem, self._context.budget, True

@@ -18,7 +18,11 @@ _NEGLIGIBLE = 2.0**-12  # of one rounding; so millions of skipped values err lik
 FEWEST_ROWS = 4096  # fewer make too few boxes, and would not repay the compilation
 _LOOSE_AT_ONCE = 2048  # rows; they stay in the second cache while the boxes go by
 _SAMPLE = 128
-_WORTH_SHARING, _CYCLES_TO_SPLIT = 4000, 50  # rows to sort, and for each in a few levels
+_CYCLES_TO_SPLIT = 100  # for a row, in a few levels of the tree
+_TREE_SAMPLE, _FINEST_STEP = 4096, 8  # rows, and from one of them to the next
+_SUBTREES, _SUBTREE_ROWS = 64, 2 * kd_tree.MOST_ROWS  # larger parts of the rows are split further
+_MOST_NODES = 400  # of the top levels, so that a leaf's number fits in a byte
+_SMALL_BOXES = 16  # one in so many
 _TRANSFORM_COST = 12  # in features
 _WORTHWHILE = 0.8  # of the plain product's cost
 _DISTANCES = 2.0 ** (np.arange(16, 16 * 16) / 16)  # gamma x measure, in steps of 4%
@@ -87,14 +91,24 @@ class Boxing:
 
 def _spatial_order(points: Points, rows: Array, pool: ThreadPool) -> tuple[Array, Array]:
     """Places in `rows`, box by box, and where each box starts among them."""
-    order, is_start = np.arange(len(rows)), np.zeros(len(rows), bool)
-    starts, most = np.array([0, len(rows)]), len(rows)
-    while most:  # a few levels of the tree at a time, so that threads can share the lower ones
-        most = most // 2 if most > _WORTH_SHARING else 0
-        arguments, count = (points.compiled, rows, order, starts, most, is_start), len(starts) - 1
-        pool.run(kd_tree.split, arguments, count, _CYCLES_TO_SPLIT * len(rows) / count, fewest=1)
-        starts = np.append(np.flatnonzero(is_start), len(rows))
-    return order, starts
+    order, starts = _by_subtree(points, rows, pool)
+    is_start, count = np.zeros(len(rows), bool), len(starts) - 1
+    arguments = points.compiled, rows, order, starts, is_start
+    pool.run(kd_tree.split, arguments, count, _CYCLES_TO_SPLIT * len(rows) / count, fewest=1)
+    return order, np.append(np.flatnonzero(is_start), len(rows))
+
+
+def _by_subtree(points: Points, rows: Array, pool: ThreadPool) -> tuple[Array, Array]:
+    """As `_spatial_order`, for the top levels. A sample grows them, so threads share all rows."""
+    step = max(_FINEST_STEP, len(rows) // _TREE_SAMPLE)
+    sample, X = np.arange(0, len(rows), step), points.compiled
+    top = kd_tree.TopLevels(np.zeros(_MOST_NODES), *np.zeros((4, _MOST_NODES), np.int64))
+    kd_tree.grow(X, rows, sample, max(len(sample) // _SUBTREES, _SUBTREE_ROWS // step), top)
+    numbers = np.unique(top.starts, return_inverse=True)[1]  # so that near leaves stay together
+    leaves = np.empty(len(rows), np.uint8)
+    pool.run(kd_tree.find_leaves, (X, rows, top, numbers, leaves), len(rows), _CYCLES_TO_SPLIT)
+    order = leaves.argsort(kind="stable")
+    return order, leaves.searchsorted(np.arange(numbers.max() + 2, dtype=np.uint8), sorter=order)
 
 
 class BoxedRows:
@@ -121,8 +135,11 @@ class BoxedRows:
         offsets[:] = sizes.cumsum() - sizes
         self._boxes = self._boxes._replace(values=aligned_empty((int(sizes.sum()),), dtype))
         self._for_all_boxes(kd_tree.pack, pool)
-        # Near boxes lie together, and every thread should get some of them.
-        self._all_boxes = mixed_order(self._count)
+        # Near boxes lie together, and every thread should get some of them. Small ones come last,
+        # so that the threads end together.
+        mixed = mixed_order(self._count)
+        is_small = sizes[mixed] <= np.sort(sizes)[self._count // _SMALL_BOXES]
+        self._all_boxes = np.append(mixed[~is_small], mixed[is_small])
         self._unused = boxed.Side(False, nothing, np.empty(0))
 
     def add_product(

@@ -58,11 +58,14 @@ def _stationary_roundings(steepest: float, formula: Formula, rows: RowScales) ->
     A relative error in t costs at most 1/e of that. The inputs' own rounding grows with their
     distance from the origin.
     """
-    roundings = formula.gamma * rows.norms if rows.inputs_are_rounded else np.zeros(len(rows.norms))
+    of_the_measure = steepest * (4 + rows.summation * (_ONE_OVER_E + rows.cancellation))
+    if not rows.inputs_are_rounded:
+        return np.full(len(rows.norms), of_the_measure)
+    roundings = formula.gamma * rows.norms
     if formula.measure != MANHATTAN_DISTANCE:
         np.sqrt(roundings, out=roundings)
     roundings *= 2 * steepest
-    roundings += steepest * (4 + rows.summation * (_ONE_OVER_E + rows.cancellation))
+    roundings += of_the_measure
     return roundings
 
 

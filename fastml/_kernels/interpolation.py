@@ -16,22 +16,21 @@ from operator import add
 import numpy as np
 from numpy.polynomial.chebyshev import chebpts1, chebvander
 
-from fastml._arrays import Array, nonzero_places, row_blocks, thinned
+from fastml._arrays import Array, aligned_empty, nonzero_places, row_blocks, thinned
 from fastml._kernels._loops import chebyshev
-from fastml._kernels._loops.chebyshev import MOST_FEATURES, MOST_NODES, Grid, Series
-from fastml._kernels._loops.transforms import EXPONENTIAL, SQUARED_DISTANCE, Formula
+from fastml._kernels._loops.chebyshev import MOST_FEATURES, MOST_NODES, Columns, Grid, Series
+from fastml._kernels._loops.transforms import EXPONENTIAL, SQUARED_DISTANCE
 from fastml._kernels.boxes import negligible_value
-from fastml._kernels.points import DensePoints, Points, kernel_values
+from fastml._kernels.points import DensePoints, Points
 from fastml._runtime.blas import one_blas_thread
 from fastml._runtime.threads import ThreadPool
 
 _NODES = {np.dtype(np.float32): 16, np.dtype(np.float64): MOST_NODES}
-_GAUSSIAN = Formula(int(SQUARED_DISTANCE), EXPONENTIAL, 0.5, 0.0, 0)  # in half widths
 _MOST_CUBES = 1 << 16  # so that their numbers sort by radix
 _CYCLES_PER_CUBE = 500_000  # in Python
 _CYCLES_TO_PLACE = 12  # a row in its cube, for each feature
 _WORTHWHILE = 0.5  # of the cost without interpolation
-_NUMBERS_AT_ONCE = 1 << 16
+_COLUMNS_AT_ONCE = 1056  # whole vectors, but no power of two, whose rows would share cache sets
 _COUNTED_AT_ONCE = 1 << 19
 _ROWS_AT_ONCE = 1 << 15  # they stay in the processor's cache while each cube picks its own
 
@@ -101,27 +100,28 @@ class Interpolation:
 
     def _series(self, columns: Array, weights: Array, pool: ThreadPool) -> Series:
         (corner, half_width, side), dtype = self._grid, self._points.dtype
-        others, features = columns.T.astype(np.float64, order="C"), len(corner)
-        nodes = chebpts1(count := _NODES[dtype])[:, None]
-        to_coefficients = np.linalg.inv(chebvander(nodes[:, 0], count - 1))
-        reach = half_width * (1 + math.sqrt(-2 * math.log(negligible_value(dtype))))
+        features, nodes = len(corner), chebpts1(count := _NODES[dtype])
+        reach = 1 + math.sqrt(-2 * math.log(negligible_value(dtype)))
+        others = Columns(columns.astype(np.float64), weights.astype(np.float64), half_width, reach)
         steps = np.column_stack(np.unravel_index(np.flatnonzero(self._chosen), (side,) * features))
-        centres = corner + (2 * steps + 1) * half_width
-        shape = (1,) * (MOST_FEATURES - features) + (count,) * features
-        coefficients, point_size = np.zeros((len(steps), *shape)), count ** -(-features // 2)
+        centres = np.ascontiguousarray(corner + (2 * steps + 1) * half_width)
+        values = np.zeros((len(steps), *[count] * features))  # of the sum, at each cube's nodes
 
         def work(cube: int) -> None:
-            centre, total = centres[cube, :, None], coefficients[cube].reshape(point_size, -1)
-            near = np.flatnonzero(((others > centre - reach) & (others < centre + reach)).all(0))
-            for part in row_blocks(len(near), point_size, _NUMBERS_AT_ONCE):
+            factors, done = aligned_empty((features, count, _COLUMNS_AT_ONCE), np.float64), 0
+            while done < len(columns):
                 pool.checkpoint()
-                own = (others.take(near[part], axis=1) - centre) / half_width
-                factors = to_coefficients @ kernel_values(_GAUSSIAN, nodes, own.reshape(-1, 1))
-                first, second = _in_two_halves(factors.reshape(count, features, -1).swapaxes(0, 1))
-                total += first @ (second * weights[near[part]]).T
+                done, near = chebyshev.fill_factors(others, done, centres[cube], nodes, factors)
+                if near:
+                    first, second = _in_two_halves(factors[..., :near])
+                    values[cube] += (first @ second.T).reshape(values.shape[1:])
 
         with one_blas_thread():
             pool.each(work, range(len(steps)))
+            to_coefficients = np.linalg.inv(chebvander(nodes, count - 1))
+            for _ in range(features):  # each axis in turn moves to the end
+                values = np.tensordot(values, to_coefficients, (1, 1))
+        coefficients = np.expand_dims(values, tuple(range(1, 1 + MOST_FEATURES - features)))
         cube_of = np.where(self._chosen, self._chosen.cumsum() - 1, -1)
         return Series(cube_of, centres, half_width, coefficients)
 

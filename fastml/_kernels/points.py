@@ -24,7 +24,7 @@ Sweep = Callable[["Points", Array, Output, ThreadPool], None]
 _BYTE_COST = 0.25  # of a dense value in a table of bytes, beside one in a table of floats
 _WIDE = 32  # features; with fewer, differences cost little more than products
 _USUAL_REACH, _LARGEST_REACH = 4.0, 64.0  # gamma x norm; products then lose two digits at most
-_CYCLES_TO_PACK = 40  # a scattered row, beside its features
+_CYCLES_TO_PACK = 100  # a scattered row, beside its features
 _FEW_ENTRIES = 1 << 15
 # What fills the unused fields of an `Output`, so that its type stays the same.
 _UNUSED = {

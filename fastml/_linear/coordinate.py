@@ -82,8 +82,8 @@ def solve_by_coordinates(
             loss.score(coefs, loss.scores)
             value, gap = loss.value_and_gap()
             if size > features:
-                gap += loss.lagging_intercept_gap(totals, penalty.on_intercept, coefs)
-            if monitor.record(coefs, value + penalty.of(coefs), gap):
+                gap += loss.lagging_intercept_gap(totals, penalty.on_intercept, w)
+            if monitor.record(coefs, value + penalty.of(coefs[:, : features + 1]), gap):
                 return True
             if exhausted or (passes >= _TRIAL_PASSES and monitor.gap > _HOPELESS_GAP):
                 return False

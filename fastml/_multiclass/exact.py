@@ -233,14 +233,14 @@ class ExactSolver:
         """
         pairs, settings, path = self._pairs, self._settings, self._paths[fold]
         everyone, last_share = pairs.rows_of(pair), self._shares_solved.get((fold, pair), 0.0)
-        numbers = everyone[duplicates.bounds[everyone] > 0]
+        numbers = everyone[pool.elementwise(lambda own: duplicates.bounds[own] > 0, everyone)]
         start = path[0].coefficients if last_share == 1 else self._start
         if start is not None:
             start = duplicates.added_up(everyone, start[pairs.cells(pair, everyone)])[numbers]
         rows = Rows(
             numbers,
-            pairs.signs_of(pair, numbers) * self._targets[numbers],
-            self._Cs[0] * duplicates.bounds[numbers],
+            pool.elementwise(lambda own: pairs.signs_of(pair, own) * self._targets[own], numbers),
+            pool.elementwise(lambda own: self._Cs[0] * duplicates.bounds[own], numbers),
             start,
         )
         share, steps = 1.0, int(path[0].steps[pair]) if last_share == 1 else 0

@@ -1,16 +1,18 @@
-"""The rows' side of `fastml._kernels.interpolation`: their cubes, and a cube's polynomial."""
+"""For `fastml._kernels.interpolation`: the rows' cubes, and making and evaluating their series."""
 
-from math import floor
+from math import floor, log
 from typing import NamedTuple
 
 from fastml._arrays import Array
 from fastml._jit.decorators import helper, inlined, native
+from fastml._jit.exponential import exp2
 from fastml._jit.pointers import Pointer, at, lanes, on_stack
-from fastml._jit.simd import Vector, filled, load, multiply_add, store
+from fastml._jit.simd import VECTOR_BYTES, Vector, filled, load, multiply_add, store
 from fastml._runtime._loops.sharing import Part, shared
 
 MOST_FEATURES, MOST_NODES = 4, 22
 _STEP_BYTES = 256  # of rows at a time; eight AVX2 sums keep both multiply-add units busy
+_GAUSSIAN_RATE = -0.5 / log(2)  # for `exp2` of a squared distance in half widths
 _TERMS_BYTES = MOST_FEATURES * MOST_NODES * _STEP_BYTES
 
 
@@ -20,6 +22,15 @@ class Grid(NamedTuple):
     corner: Array
     half_width: float
     side: int
+
+
+class Columns(NamedTuple):
+    """One counts for a cube if it is within `reach` half widths of the centre in every feature."""
+
+    points: Array
+    weights: Array
+    half_width: float
+    reach: float
 
 
 class Series(NamedTuple):
@@ -49,6 +60,36 @@ def find_cubes(part: Part, points: Array, rows: Array, grid: Grid, numbers: Arra
             is_inside &= abs(value - (corner[feature] + (2 * step + 1) * half_width)) <= half_width
             number, cubes = number * side + step, cubes * side
         numbers[place] = number if is_inside else cubes
+
+
+@native
+def fill_factors(
+    columns: Columns, first: int, centre: Array, nodes: Array, factors: Array
+) -> tuple[int, int]:
+    """Each feature's Gaussian between the nodes and as many columns from `first` on as fit.
+
+    `factors` is features x nodes x columns, and those of the first feature include the weights.
+    Returns the next column, and the number that were within reach.
+    """
+    (features, degrees, pitch), column, count = factors.shape, first, 0
+    while column < len(columns.weights) and count < pitch:
+        is_near = True
+        for feature in range(features):  # the last two lines of factors hold the inputs
+            offset = (columns.points[column, feature] - centre[feature]) / columns.half_width
+            factors[feature, degrees - 1, count] = offset
+            factors[feature, degrees - 2, count] = 1.0 if feature else columns.weights[column]
+            is_near &= abs(offset) < columns.reach
+        column, count = column + 1, count + is_near
+    for feature in range(features):
+        own = at(factors, feature * degrees * pitch)
+        for top in range(0, count, lanes(factors, VECTOR_BYTES)):
+            offsets = load(own, (degrees - 1) * pitch + top, VECTOR_BYTES)
+            weights = load(own, (degrees - 2) * pitch + top, VECTOR_BYTES)
+            for node in range(degrees):
+                distances = offsets - nodes[node]
+                values = exp2(distances * distances, _GAUSSIAN_RATE)
+                store(own, node * pitch + top, values * weights)
+    return column, count
 
 
 @inlined

@@ -4,7 +4,7 @@ from math import inf
 from typing import NamedTuple
 
 from fastml._arrays import Array
-from fastml._jit.decorators import helper
+from fastml._jit.decorators import helper, native
 from fastml._jit.pointers import CACHE_LINE, Pointer, at, lanes, on_stack, prefetch
 from fastml._jit.simd import VECTOR_BYTES, larger, load, smaller, store
 from fastml._runtime._loops.sharing import Part, shared
@@ -36,6 +36,19 @@ class Boxes(NamedTuple):
     varying: Array
     offsets: Array
     values: Array
+
+
+class TopLevels(NamedTuple):
+    """Of the tree, by node. It has the sampled rows from its start to its stop.
+
+    Rows below its cut go to the node in `children`, and others to the next. A leaf has 0 there.
+    """
+
+    cuts: Array
+    features: Array
+    children: Array
+    starts: Array
+    stops: Array
 
 
 @helper
@@ -80,26 +93,61 @@ def _best_split(points: Array, rows: Array, places: Array) -> tuple[int, float, 
 
 
 @helper
-def _split(points: Array, rows: Array, order: Array, most: int, is_start: Array) -> None:
-    """Sort `order`, which holds places in `rows`, and mark where each box starts in it.
+def _partition(points: Array, rows: Array, places: Array, feature: int, cut: float) -> int:
+    """Move the places of the rows below the cut to the front. Returns how many they are."""
+    below, own, column, last = 0, at(places, 0), at(points, feature), len(places) - 1
+    for place in range(len(places)):  # without a branch, which would be missed half the time
+        prefetch(column, at(rows, 0)[own[min(place + _FAR_AHEAD, last)]] * points.shape[1])
+        moving = own[place]
+        own[place], own[below] = own[below], moving
+        below += column[at(rows, 0)[moving] * points.shape[1]] < cut
+    return below
 
-    A part of at most `most` rows is left whole, for a later call.
-    """
+
+@native
+def grow(points: Array, rows: Array, sample: Array, most: int, top: TopLevels) -> None:
+    """Split the `sample` of places in `rows` until each leaf has at most `most` of them."""
+    count, top.stops[0] = 1, len(sample)
+    for node in range(len(top.cuts)):
+        start, stop = top.starts[node], top.stops[node]
+        if stop - start > most and count + 2 <= len(top.cuts):
+            feature, cut, _ = _best_split(points, rows, sample[start:stop])
+            middle = start + _partition(points, rows, sample[start:stop], feature, cut)
+            if start < middle < stop:
+                top.features[node], top.cuts[node], top.children[node] = feature, cut, count
+                top.starts[count], top.stops[count] = start, middle
+                top.starts[count + 1], top.stops[count + 1] = middle, stop
+                count += 2
+
+
+@shared
+def find_leaves(
+    part: Part, points: Array, rows: Array, top: TopLevels, numbers: Array, leaves: Array
+) -> None:
+    """Each row gets the number that its leaf has among the nodes' `numbers`."""
+    width, last = points.shape[1], len(rows) - 1
+    for place in range(part[0], part[1]):
+        for feature in range(0, width, lanes(points, CACHE_LINE)):
+            prefetch(at(points, rows[min(place + _AHEAD, last)] * width), feature)
+        row, node = at(points, rows[place] * width), 0
+        while top.children[node]:
+            node = top.children[node] + (row[top.features[node]] >= top.cuts[node])
+        leaves[place] = numbers[node]
+
+
+@helper
+def _split(points: Array, rows: Array, order: Array, is_start: Array) -> None:
+    """Sort `order`, which holds places in `rows`, and mark where each box starts in it."""
     ends = on_stack(order, _STACK_BYTES)
     start, depth, ends[0] = 0, 0, len(order)
     while depth >= 0:
         stop = ends[depth]
         places = order[start:stop]
         feature, cut, two_valued = _best_split(points, rows, places)
-        if len(places) <= max(most, _FEWEST_ROWS if two_valued else MOST_ROWS):
+        if len(places) <= (_FEWEST_ROWS if two_valued else MOST_ROWS):
             is_start[start], start, depth = True, stop, depth - 1
             continue
-        below, own, column, last = 0, at(order, start), at(points, feature), len(places) - 1
-        for place in range(len(places)):  # without a branch, which would be missed half the time
-            prefetch(column, at(rows, 0)[own[min(place + _FAR_AHEAD, last)]] * points.shape[1])
-            moving = own[place]
-            own[place], own[below] = own[below], moving
-            below += column[at(rows, 0)[moving] * points.shape[1]] < cut
+        below = _partition(points, rows, places, feature, cut)
         if below == 0 or below == len(places) or depth > _STACK_DEPTH - 64:
             below = len(places) // 2
         depth += 1
@@ -108,12 +156,12 @@ def _split(points: Array, rows: Array, order: Array, most: int, is_start: Array)
 
 @shared
 def split(
-    part: Part, points: Array, rows: Array, order: Array, starts: Array, most: int, is_start: Array
+    part: Part, points: Array, rows: Array, order: Array, starts: Array, is_start: Array
 ) -> None:
     """`_split` for the stretches of `order` between some `starts`."""
     for k in range(part[0], part[1]):
         start, stop = starts[k], starts[k + 1]
-        _split(points, rows, order[start:stop], most, is_start[start:stop])
+        _split(points, rows, order[start:stop], is_start[start:stop])
 
 
 @shared
