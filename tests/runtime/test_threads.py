@@ -217,3 +217,17 @@ def test_ctrl_c_anywhere_in_the_bookkeeping_leaves_no_helper_waiting(monkeypatch
             thread.join(10)
             assert not thread.is_alive(), step
     assert len(started) > 600
+
+
+@pytest.mark.parametrize("count", [1, 131_072, 131_073, 400_000])
+def test_long_vectors_in_parts_match_numpy_on_any_threads(count):
+    a, b = np.random.default_rng(count).normal(size=(2, count))
+    sums = set()
+    for threads in 1, 3:
+        with ThreadPool(threads) as pool:
+            assert_array_equal(pool.elementwise(np.less, a, b), a < b, strict=True)
+            places = pool.places_where(lambda own: a[own] < b[own], count)
+            assert_array_equal(places, np.flatnonzero(a < b))
+            assert pool.largest_size(a) == abs(a).max()
+            sums.add(sum(pool.in_parts(lambda own: a[own].sum(), count)))
+    assert list(sums) == [pytest.approx(a.sum())]
