@@ -10,24 +10,19 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from fastml._algebra.cholesky import LARGEST_MATRIX
-from fastml._algebra.linear_scores import sparse_rows
-from fastml._arrays import Array, nonzero_places, require_squarable
+from fastml._arrays import Array, require_squarable
 from fastml._linear._loops import lasso as loops
-from fastml._linear._loops import sparse_lasso
 from fastml._linear.design import Design
 from fastml._linear.directions import factor_cycles
 from fastml._linear.losses import MarginLoss
 from fastml._linear.objective import ConvergenceMonitor
+from fastml._linear.sparse_lasso import SparseModel, weighted_columns
 
 _FIRST_SET = 128  # features; it then doubles with those in use
 _CROWDED = 0.9  # of a working set; beyond, the features in use would keep new ones out
-# Sweeps that do not finish are compared so often with a Hessian, which must gain so much more.
-_STEPS_PER_TRIAL, _WORTH_A_HESSIAN = 10, 3
 _CYCLES_PER_CALL, _CYCLES_TO_SELECT = 1e6, 10  # to make the columns; the second is per entry
-_CYCLES_PER_ENTRY, _CYCLES_PER_COLUMN, _MOST_SWEEPS = 5, 100, 200
 
 
 def solve_lasso(
@@ -49,7 +44,6 @@ def model_of(hessian: Array, penalties: Array, x: Array, gradient: Array) -> loo
 class _Move(NamedTuple):
     direction: Array
     gain: float  # to first order
-    is_finished: bool = True
 
 
 class _Problem:
@@ -58,7 +52,7 @@ class _Problem:
     ) -> None:
         self._loss, self._coefs, self._penalties, self._monitor = loss, coefs, penalties, monitor
         self._weights, self._direction = coefs[0, : len(penalties)], np.zeros_like(coefs)
-        self._dual_sum, self._prefers_hessian = np.zeros(len(penalties)), False
+        self._dual_sum = np.zeros(len(penalties))
         loss.score(coefs, loss.scores)
         loss.duals[:] = 0
         self._advance(0.0)
@@ -77,16 +71,8 @@ class _Problem:
         return float(np.abs(self._correlations[: self._loss.design.features]).max())
 
     def find_move(self, inflation: float) -> float:
-        is_trial, move = (self._monitor.iterations + 1) % _STEPS_PER_TRIAL == 0, None
-        self._prefers_hessian &= bool(np.count_nonzero(self._weights) < _CROWDED * LARGEST_MATRIX)
-        if self._is_sparse and not self._prefers_hessian:
-            move = self._by_columns(inflation)
-        if move is None:
-            move = self._by_hessian(inflation)
-        elif is_trial and not move.is_finished:
-            exact = self._by_hessian(inflation)
-            self._prefers_hessian = exact.gain > _WORTH_A_HESSIAN * move.gain
-            move = exact if exact.gain > move.gain else move
+        move = self._by_columns(inflation) if self._is_sparse else None
+        move = move or self._by_hessian(inflation)
         self._direction = move.direction
         self._loss.set_direction(move.direction)
         return move.gain
@@ -105,10 +91,10 @@ class _Problem:
         require_squarable(hessian.diagonal())
         penalties, correlations = inflation * self._penalties[chosen], self._correlations[chosen]
         model = model_of(hessian, penalties, self._weights[chosen], -correlations)
-        tol = loops.prepare(model, loss.costs.max())
+        first, end = loops.prepare(model, loss.costs.max()), loops.GOES_ON
         for _ in range(loops.ROUNDS):
             design.pool.checkpoint()
-            if loops.improve(model, tol):
+            if (end := loops.improve(model, first, end)) == loops.FINISHED:
                 break
         move = self._move_to(model.x, chosen, penalties, correlations)
         loss.uncentre(move.direction[:, : len(self._penalties)])
@@ -123,22 +109,13 @@ class _Problem:
         if budget < _CYCLES_PER_CALL + _CYCLES_TO_SELECT * design.entries:
             return None
         curvatures, start = self._loss.curvatures()[: design.rows], self._weights[chosen]
-        columns = _weighted_columns(design.X, features, len(chosen) > len(features), curvatures)
+        columns = weighted_columns(design.X, features, len(chosen) > len(features), curvatures)
         # Centred columns would not be sparse, so neither are the correlations centred.
         penalties, correlations = inflation * self._penalties[chosen], self._dual_sum[chosen]
-        model = sparse_lasso.ColumnModel(
-            sparse_rows(columns), Design(columns, design.pool).squared_lengths(), penalties,
-            correlations, start, start.copy(), np.zeros(columns.shape[1]), np.arange(len(start)),
-        )  # fmt: skip
-        sweeps = budget / (_CYCLES_PER_ENTRY * columns.nnz + _CYCLES_PER_COLUMN * len(start))
-        largest_cost = float(self._loss.costs.max())
-        for seed in range(int(min(_MOST_SWEEPS, sweeps))):
-            design.pool.checkpoint()
-            if sparse_lasso.sweep(model, largest_cost, seed + (self._monitor.iterations << 32)):
-                return self._move_to(model.x, chosen, penalties, correlations)
-        if sweeps < _MOST_SWEEPS:
+        model = SparseModel(columns, penalties, correlations, start, design.pool)
+        if not model.minimise(budget, float(self._loss.costs.max()), self._monitor.iterations):
             return None
-        return self._move_to(model.x, chosen, penalties, correlations)._replace(is_finished=False)
+        return self._move_to(model.x, chosen, penalties, correlations)
 
     def _move_to(self, x: Array, chosen: Array, penalties: Array, correlations: Array) -> _Move:
         direction, start = self._loss.design.zero_coefs(1), self._weights[chosen]
@@ -174,15 +151,3 @@ class _Problem:
             ranks[used] = np.inf
         chosen = np.sort(listed[np.argsort(-ranks, kind="stable")[:room]])
         return chosen, np.append(chosen, np.arange(features, len(self._penalties)))
-
-
-def _weighted_columns(
-    X: sp.csr_array, features: Array, with_ones: bool, weights: Array
-) -> sp.csr_array:
-    """Each is a row of the result, times the root of each weight that is not zero."""
-    rows = nonzero_places(weights)
-    columns = sp.csr_array(X[rows][:, features].T, dtype=np.float64)
-    if with_ones:
-        columns = sp.vstack([columns, sp.csr_array(np.ones((1, len(rows))))], format="csr")
-    columns.data *= np.sqrt(weights[rows])[columns.indices]
-    return columns

@@ -16,6 +16,7 @@ from fastml._linear import coordinate, directions
 from fastml._linear._loops import sparse_lasso
 from fastml._linear.design import Design
 from fastml._linear.losses import CrammerSingerLoss
+from fastml._linear.sparse_lasso import best_on_line
 from fastml._runtime.threads import CALLING_THREAD
 from tests.support import scores, text_like
 
@@ -118,10 +119,35 @@ def test_crammer_singer_soon_leaves_tall_rows_to_newtons_method():
 
 
 @pytest.mark.parametrize("penalize_intercept", [True, False])
-def test_l1_penalty_on_categories_beside_distant_numbers_keeps_to_the_hessian(penalize_intercept):
+@pytest.mark.parametrize(("rows", "levels", "C"), [(2000, 150, 10), (12_000, 800, 1)])
+def test_l1_penalty_on_categories_beside_distant_numbers(rows, levels, C, penalize_intercept):
+    """The larger table uses more features than a Hessian holds."""
     random = np.random.default_rng(1)
-    categories = OneHotEncoder().fit_transform(random.integers(0, 150, (2000, 4)))
-    numbers = random.normal(size=(2000, 4))
-    y = categories @ random.normal(size=600) + numbers.sum(axis=1) > 0
+    categories = OneHotEncoder().fit_transform(random.integers(0, levels, (rows, 4)))
+    numbers = random.normal(size=(rows, 4))
+    y = categories @ random.normal(size=4 * levels) + numbers.sum(axis=1) > 0
     X = sp.hstack([categories, numbers[:, :3] * [10, 1e4, 3] + [2000, 5e4, 40]], format="csr")
-    assert LinearSVC("l1", C=10, penalize_intercept=penalize_intercept).fit(X, y).n_iter_ < 200
+    assert LinearSVC("l1", C=C, penalize_intercept=penalize_intercept).fit(X, y).n_iter_ < 100
+
+
+def test_l1_penalty_does_not_crawl_along_collinear_categories():
+    random = np.random.default_rng(0)
+    X = OneHotEncoder(sparse_output=False).fit_transform(random.zipf(1.5, (20_000, 12)) % 9)
+    y = X @ random.normal(size=X.shape[1]) + 3 * random.normal(size=len(X)) > 0
+    assert LinearSVC("l1", C=100).fit(X, y).n_iter_ < 15
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_best_point_on_a_line_beats_a_fine_grid(seed):
+    random = np.random.default_rng(seed)
+    (x, move), penalties = random.normal(size=(2, 30)), random.choice([0, 0.1, 1], 30)
+    slope, curvature = 10 ** random.uniform(-1, 2, 2)
+    lengths = np.r_[0, np.geomspace(1e-4, 1e3, 20_000)][:, None]
+
+    def gain_at(length):
+        smooth = length * (slope + penalties @ (np.sign(x) * move) - length * curvature / 2)
+        return smooth[:, 0] - (abs(x + length * move) - abs(x)) @ penalties
+
+    end, gain = best_on_line(x, move, penalties, slope, curvature)
+    assert gain == pytest.approx(gain_at(np.array([[(end - x) @ move / (move @ move)]]))[0])
+    assert gain >= gain_at(lengths).max() - 1e-12

@@ -3,7 +3,7 @@
 As in `newton`, Python runs `minimise` on any rows, and `small_problems` compiles it.
 """
 
-from math import copysign
+from math import copysign, sqrt
 from typing import NamedTuple, Protocol
 
 from fastml._algebra._loops import algebra
@@ -19,6 +19,11 @@ _HALVINGS = 40  # a shorter step is lost in rounding
 _ENOUGH_GAIN = 0.01  # of the predicted one: Armijo's rule
 _MODEL_TOL = 0.01  # of the worst KKT violation; the model is only good for one step
 DAMPING = 1e-12
+GOES_ON, CUT_SHORT, FINISHED = range(3)  # see `improve`
+
+# The worst KKT violation, on which the gap depends, and the worst per length of its column, on
+# which the objective depends. In the first, a column in a large unit hides all the others.
+Violations = tuple[float, float]
 
 
 class Problem(Protocol):
@@ -105,6 +110,16 @@ def violation(x: float, penalty: float, gradient: float) -> float:
 
 
 @inlined
+def worse(worst: Violations, size: float, curvature: float) -> Violations:
+    return max(worst[0], size), max(worst[1], size / sqrt(curvature))
+
+
+@inlined
+def is_within(worst: Violations, share: float, first: Violations) -> bool:
+    return worst[0] <= share * first[0] and worst[1] <= share * first[1]
+
+
+@inlined
 def best_value(x: float, penalty: float, gradient: float, curvature: float) -> float:
     linear = curvature * x - gradient
     return (linear - min(max(linear, -penalty), penalty)) / curvature
@@ -124,13 +139,14 @@ def list_candidates(
 
 
 @native
-def prepare(model: Model, largest_cost: float) -> float:
-    """Damping gives a minimum to directions in which no row has a loss. Returns the tolerance."""
-    worst, hessian = 0.0, model.hessian
+def prepare(model: Model, largest_cost: float) -> Violations:
+    """Damping gives a minimum to directions in which no row has a loss."""
+    worst, hessian = (0.0, 0.0), model.hessian
     for k in range(len(hessian)):
         hessian[k, k] += DAMPING * (hessian[k, k] if hessian[k, k] > 0 else largest_cost)
-        worst = max(worst, violation(model.x[k], model.penalties[k], model.gradient[k]))
-    return _MODEL_TOL * worst
+        own = violation(model.x[k], model.penalties[k], model.gradient[k])
+        worst = worse(worst, own, hessian[k, k])
+    return worst
 
 
 @helper
@@ -141,18 +157,22 @@ def _move(model: Model, k: int, value: float) -> None:
 
 
 @native
-def improve(model: Model, tol: float) -> bool:
-    """Coordinate descent finds the signs. If it misses `tol`, a linear solve for them goes on."""
+def improve(model: Model, first: Violations, last: int) -> int:
+    """Coordinate descent finds the signs. Unless it finishes, a linear solve for them goes on.
+
+    Returns how it ended, which is the next call's `last`. No weight leaves zero after a solve that
+    was CUT_SHORT, or it would cut the next one short too.
+    """
     hessian, penalties, x, gradient, used, step, factor = model
     for _ in range(_SWEEPS):
-        worst = 0.0
+        worst = 0.0, 0.0
         for k in range(len(hessian)):
             value = best_value(x[k], penalties[k], gradient[k], hessian[k, k])
-            if hessian[k, k] > 0 and value != x[k]:
-                worst = max(worst, abs(value - x[k]) * hessian[k, k])
+            if hessian[k, k] > 0 and value != x[k] and (x[k] != 0 or last != CUT_SHORT):
+                worst = worse(worst, abs(value - x[k]) * hessian[k, k], hessian[k, k])
                 _move(model, k, value)
-        if worst <= tol:
-            return True
+        if is_within(worst, _MODEL_TOL, first):
+            return GOES_ON if last == CUT_SHORT else FINISHED
     count, length = list_nonzero(x, 0, len(hessian), at(used, 0)), 1.0
     for a in range(count):
         for b in range(a + 1):
@@ -166,7 +186,7 @@ def improve(model: Model, tol: float) -> bool:
         k = used[a]
         stops = x[k] * step[a] < 0 and penalties[k] > 0 and -x[k] / step[a] <= length
         _move(model, k, 0.0 if stops else x[k] + length * step[a])
-    return False
+    return CUT_SHORT if length < 1 else GOES_ON
 
 
 @native

@@ -228,9 +228,10 @@ class SmallLasso(NamedTuple):
         for k in range(len(model.x)):
             model.x[k], model.gradient[k] = vectors[COEFS, k], -vectors[_DUAL_SUM, k]
             model.penalties[k] = inflation * vectors[PENALTIES, k]
-        tol = _prepare(model, self.largest_cost)
+        first, end = _prepare(model, self.largest_cost), lasso.GOES_ON
         for _ in range(lasso.ROUNDS):
-            if _improve(model, tol):
+            end = _improve(model, first, end)
+            if end == lasso.FINISHED:
                 break
         for k in range(len(model.x)):
             vectors[_DIRECTION, k] = model.x[k] - vectors[COEFS, k]
