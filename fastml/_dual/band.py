@@ -111,18 +111,16 @@ def _totals(alpha: Array) -> tuple[float, float]:
 def _sample_of(problem: Problem, pool: ThreadPool) -> Problem | None:
     """Each row stands for those left out, so that the sample estimates the same function."""
 
-    def sizes(part: slice) -> Array:
-        return np.maximum(problem.high[part], -problem.low[part])
-
     def drawn(part: slice) -> tuple[Array, Array, Array, Array]:
-        chances = sizes(part) / sure_size  # heavy rows are likelier
+        chances = problem.bounds(part) / sure_size  # heavy rows are likelier
         some = np.flatnonzero(scattered(np.arange(part.start, part.stop)) < chances)
         chances, some = np.minimum(1, chances[some]), part.start + some
         low, high = problem.low[some] / chances, problem.high[some] / chances
         return problem.rows[some], problem.linear[some], low, high
 
     count = len(problem.rows)
-    sure_size = _THINNING * (sum(pool.in_parts(lambda part: sizes(part).sum(), count)) / count)
+    total = sum(pool.in_parts(lambda part: problem.bounds(part).sum(), count))
+    sure_size = _THINNING * (total / count)
     rows, linear, low, high = map(np.concatenate, zip(*pool.in_parts(drawn, count), strict=True))
     sample = replace(problem, rows=rows, linear=linear, low=low, high=high)
     if problem.start is None:

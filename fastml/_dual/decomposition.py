@@ -60,7 +60,7 @@ class Decomposition:
         if is_cached:
             size = min(len(rows) ** 2 * operator.dtype.itemsize, context.settings.cache_bytes)
             self.cache_space = context.cache_space(size)
-        self._largest_target = context.pool.largest_size(problem.linear)
+        self._largest_target = context.pool.largest_magnitude(problem.linear)
         self.kkt_check = KKTCheck(context, operator, problem, variables.alpha)
         self.unshrunk = ActiveSet(variables, self._kernel_rows(rows, is_cached), problem.fixed_mass)
 

@@ -100,7 +100,7 @@ class KKTCheck:
         if not self._assumes_worst and bounds.all():
             share = max(_NARROWEST, _SAFETY * float((errors / bounds).max()))
             # A row's value for itself or a repeat errs most, and few sampled rows have a large one.
-            largest = self._context.pool.largest_size(unshrunk.variables.alpha)
+            largest = self._context.pool.largest_magnitude(unshrunk.variables.alpha)
 
             def narrow(part: slice) -> None:
                 own = self._bounds[part]

@@ -15,7 +15,7 @@ from fastml._dual.band import solver_for
 from fastml._dual.context import Context
 from fastml._dual.hard_margin import HardMargin
 from fastml._dual.one_block import solve_in_one_block
-from fastml._dual.problem import Problem, Solution
+from fastml._dual.problem import HARMLESS_ROUNDING, Problem, Solution
 from fastml._dual.solver import DualSolver
 from fastml._dual.starts import with_total, with_zero_sum
 from fastml._kernels.error_bound import ErrorBound
@@ -24,7 +24,6 @@ from fastml._runtime.outcome import Outcome
 from fastml._runtime.threads import ThreadPool
 
 _THINNEST_MARGIN = 1e-14  # of the first gap
-_HARMLESS = 1e-8  # of the margin; the bound on rounding is too wide to warn of less
 _AIM, _DEEPEST_CUT = 0.9, 1e-3  # a nu margin is only known roughly until the gap is well under it
 _ROUGH = 1e-3  # of the targets' deviation: enough to see whether there is a tube
 _SLACK, _ROUNDING = 1e-9, 1e-12  # of the mass; the first allows for a whole fit's rounding
@@ -132,7 +131,7 @@ class NuClassification(Machine):
         # A warm start has small slopes, so they alone do not show how large the rounding is.
         errors = context.operator.value_errors(rows.numbers)
         rounding = float(ErrorBound(errors, *ErrorBound.sums_of(solution.alpha)).likely().mean())
-        if rounding > -solution.epsilon * max(tol, _HARMLESS):
+        if rounding > -solution.epsilon * max(tol, HARMLESS_ROUNDING):
             thinnest = max(thinnest, rounding)
             if solution.outcome is Outcome.CONVERGED:
                 solution.outcome = Outcome.STALLED

@@ -56,7 +56,7 @@ def _suits_coordinate_descent(problem: Problem, operator: KernelOperator) -> boo
 
 def solve_primal(problem: Problem, context: Context) -> Solution | None:
     """With feasible variables, and an unknown gap. None if it is of no use."""
-    targets, bounds = problem.linear, problem.bounds
+    targets, bounds = problem.linear, problem.bounds()
     is_hinge = not problem.low[problem.high > 0].any()
     design = Design(context.operator.feature_rows(problem.rows), context.pool)
     task = Task(

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastml._arrays import Array, thinned
+from fastml._arrays import Array
 from fastml._runtime.outcome import Outcome
 
 _UNSET_CACHE, _LARGEST_CACHE = 2 << 30, 1 << 60  # bytes
 ENOUGH_FOR_A_MEAN = 1 << 15  # rows, where it decides only the speed
+HARMLESS_ROUNDING = 1e-8  # of the margin; its estimates are too wide to warn of less
 
 
 @dataclass
@@ -35,16 +36,13 @@ class Problem:
     hard_margin: bool = False
     is_cold: bool = False  # whether `start` is no better than any other with its sum and mass
 
-    @property
-    def bounds(self) -> Array:
+    def bounds(self, places: slice = slice(None)) -> Array:
         """On each variable's size."""
-        sizes = -self.low
-        return np.maximum(self.high, sizes, out=sizes)
+        return np.maximum(self.high[places], -self.low[places])
 
     @property
     def mean_bound(self) -> float:
-        low, high = thinned(self.low, ENOUGH_FOR_A_MEAN), thinned(self.high, ENOUGH_FOR_A_MEAN)
-        return float(np.maximum(high, -low).mean())
+        return float(self.bounds(slice(None, None, 1 + len(self.rows) // ENOUGH_FOR_A_MEAN)).mean())
 
 
 def cache_bytes(megabytes: float | None) -> int:

@@ -73,7 +73,7 @@ class DualSolver:
             if problem.hard_margin and dot(self._alpha, problem.linear + gradient) < 0:
                 self._alpha[:], gradient[:] = 0, problem.linear
                 self._use(self._method.operator, variables)
-        self.largest_first_slope = context.pool.largest_size(gradient)
+        self.largest_first_slope = context.pool.largest_magnitude(gradient)
 
     def solve(self, tol: float, *, certify: bool = True) -> Solution:
         """With `certify`, the gap holds in float64 and not only as the solver has summed it."""

@@ -20,9 +20,10 @@ _LOOSE_AT_ONCE = 2048  # rows; they stay in the second cache while the boxes go 
 _SAMPLE = 128
 _CYCLES_TO_SPLIT = 100  # for a row, in a few levels of the tree
 _TREE_SAMPLE, _FINEST_STEP = 4096, 8  # rows, and from one of them to the next
-_SUBTREES, _SUBTREE_ROWS = 64, 2 * kd_tree.MOST_ROWS  # larger parts of the rows are split further
-_MOST_NODES = 400  # of the top levels, so that a leaf's number fits in a byte
-_SMALL_BOXES = 16  # one in so many
+_SUBTREES = 64  # the top levels aim at so many,
+_SUBTREE_ROWS = 2 * kd_tree.MOST_ROWS  # but leave a subtree of so few rows whole
+_MOST_NODES = 400  # of the top levels; half are leaves, whose numbers must fit in a byte
+_SMALL_SHARE = 1 / 16  # of the boxes, which count as small
 _TRANSFORM_COST = 12  # in features
 _WORTHWHILE = 0.8  # of the plain product's cost
 _DISTANCES = 2.0 ** (np.arange(16, 16 * 16) / 16)  # gamma x measure, in steps of 4%
@@ -138,7 +139,7 @@ class BoxedRows:
         # Near boxes lie together, and every thread should get some of them. Small ones come last,
         # so that the threads end together.
         mixed = mixed_order(self._count)
-        is_small = sizes[mixed] <= np.sort(sizes)[self._count // _SMALL_BOXES]
+        is_small = sizes[mixed] <= np.sort(sizes)[int(_SMALL_SHARE * self._count)]
         self._all_boxes = np.append(mixed[~is_small], mixed[is_small])
         self._unused = boxed.Side(False, nothing, np.empty(0))
 

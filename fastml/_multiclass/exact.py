@@ -102,7 +102,7 @@ class ExactSolver:
         small = small_pairs(
             self._operator, pairs, len(self._Cs), self._settings, pool, in_rounds_too=from_zero
         )
-        small &= self._costs.max() < np.inf
+        small &= (largest_cost := float(self._costs.max())) < np.inf
         count, is_plain = np.count_nonzero(small), per_pair == 1 and self._start is None
         are_short = count and pairs.lengths.max() <= WHOLE_ROWS
         if isinstance(self._machine, NuClassification):
@@ -118,8 +118,8 @@ class ExactSolver:
         if count and calibration:
             missed = self._calibrate_small_problems(small, calibration, pool)
             self._solve_one_by_one(0, missed, pool, calibration, small)
-        for solutions in chain.from_iterable(self._paths):
-            mark_stalled(solutions, self._operator, self._settings.tol, pool)
+        fits, bound = chain.from_iterable(self._paths), largest_cost * float(self._Cs[-1])
+        mark_stalled(fits, self._operator, bound, self._settings.tol, pool)
         self.table.intercepts += self._offset
         return self._paths
 

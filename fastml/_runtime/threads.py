@@ -288,7 +288,7 @@ class ThreadPool:
         found = self.in_parts(lambda own: own.start + condition(own).nonzero()[0], count)
         return np.concatenate(found) if len(found) > 1 else found[0]
 
-    def largest_size(self, vector: Array) -> float:
+    def largest_magnitude(self, vector: Array) -> float:
         return float(max(self.in_parts(lambda own: np.abs(vector[own]).max(), len(vector))))
 
     def _start_helpers(self, wanted: int) -> int:

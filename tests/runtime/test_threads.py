@@ -228,6 +228,6 @@ def test_long_vectors_in_parts_match_numpy_on_any_threads(count):
             assert_array_equal(pool.elementwise(np.less, a, b), a < b, strict=True)
             places = pool.places_where(lambda own: a[own] < b[own], count)
             assert_array_equal(places, np.flatnonzero(a < b))
-            assert pool.largest_size(a) == abs(a).max()
+            assert pool.largest_magnitude(a) == abs(a).max()
             sums.add(sum(pool.in_parts(lambda own: a[own].sum(), count)))
     assert list(sums) == [pytest.approx(a.sum())]

@@ -251,3 +251,17 @@ def test_one_far_row_is_not_taken_for_rounding():
     X, y = blobs(300, 2, 3, gap=0.5)
     X[0] *= 1e4
     assert kkt_gap(SVC(kernel="poly", gamma=0.3).fit(X, y), X, y) <= 1e-3
+
+
+def test_rounding_is_reported_under_a_bounded_kernel_too():
+    random = np.random.default_rng(1)
+    with pytest.warns(ConvergenceWarning, match="limit of float64"):
+        SVC(C=1e13, gamma=1e-3).fit(random.normal(size=(60, 1)), random.integers(0, 2, 60))
+
+
+@pytest.mark.parametrize("nu", [0.5, 0.3333])
+def test_rounding_is_harmless_where_the_slopes_lie_far_apart(nu):
+    X = np.random.default_rng(0).normal(size=(1000, 2)) + 100
+    model, peer = (kind(kernel="poly", nu=nu).fit(X) for kind in (OneClassSVM, svm.OneClassSVM))
+    assert model.converged_
+    assert_allclose(model.dual_coef_, peer.dual_coef_, atol=1e-9)

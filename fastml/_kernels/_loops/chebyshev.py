@@ -74,7 +74,7 @@ def fill_factors(
     (features, degrees, pitch), column, count = factors.shape, first, 0
     while column < len(columns.weights) and count < pitch:
         is_near = True
-        for feature in range(features):  # the last two lines of factors hold the inputs
+        for feature in range(features):  # the last two nodes' places serve as scratch
             offset = (columns.points[column, feature] - centre[feature]) / columns.half_width
             factors[feature, degrees - 1, count] = offset
             factors[feature, degrees - 2, count] = 1.0 if feature else columns.weights[column]

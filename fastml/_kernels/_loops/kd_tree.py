@@ -4,7 +4,7 @@ from math import inf
 from typing import NamedTuple
 
 from fastml._arrays import Array
-from fastml._jit.decorators import helper, native
+from fastml._jit.decorators import helper, inlined, native
 from fastml._jit.pointers import CACHE_LINE, Pointer, at, lanes, on_stack, prefetch
 from fastml._jit.simd import VECTOR_BYTES, larger, load, smaller, store
 from fastml._runtime._loops.sharing import Part, shared
@@ -39,7 +39,7 @@ class Boxes(NamedTuple):
 
 
 class TopLevels(NamedTuple):
-    """Of the tree, by node. It has the sampled rows from its start to its stop.
+    """The tree's first nodes. Each holds the sampled rows from its start to its stop.
 
     Rows below its cut go to the node in `children`, and others to the next. A leaf has 0 there.
     """
@@ -51,6 +51,12 @@ class TopLevels(NamedTuple):
     stops: Array
 
 
+@inlined
+def _prefetch_row(points: Array, row: int) -> None:
+    for feature in range(0, points.shape[1], lanes(points, CACHE_LINE)):
+        prefetch(at(points, row * points.shape[1]), feature)
+
+
 @helper
 def _find_corners(
     points: Array, rows: Array, places: Array, step: int, low: Pointer, high: Pointer
@@ -60,9 +66,7 @@ def _find_corners(
         low[feature], high[feature] = inf, -inf
     for place in range(0, len(places), step):
         row = at(points, rows[places[place]] * width)
-        soon = at(points, rows[places[min(place + _AHEAD * step, last)]] * width)
-        for feature in range(0, width, lanes(points, CACHE_LINE)):
-            prefetch(soon, feature)
+        _prefetch_row(points, rows[places[min(place + _AHEAD * step, last)]])
         whole = width - width % lanes(points, _STEP_BYTES)
         for feature in range(0, whole, lanes(points, _STEP_BYTES)):
             values = load(row, feature, _STEP_BYTES)
@@ -127,8 +131,7 @@ def find_leaves(
     """Each row gets the number that its leaf has among the nodes' `numbers`."""
     width, last = points.shape[1], len(rows) - 1
     for place in range(part[0], part[1]):
-        for feature in range(0, width, lanes(points, CACHE_LINE)):
-            prefetch(at(points, rows[min(place + _AHEAD, last)] * width), feature)
+        _prefetch_row(points, rows[min(place + _AHEAD, last)])
         row, node = at(points, rows[place] * width), 0
         while top.children[node]:
             node = top.children[node] + (row[top.features[node]] >= top.cuts[node])
