@@ -39,7 +39,7 @@ def smoothing_of(loss: SmoothedLoss) -> Smoothing:
     if is_wide or (not loss.smooth and loss.has_duals):
         lengths, rows = loss.lengths().tolist()
         least = min(lengths / rows / WIDENING, math.inf if is_wide else loss.score_scale)
-    return Smoothing(least, loss.smooth, float(loss.mass), loss.narrowing)
+    return Smoothing(least, loss.smooth, float(loss.mass), loss.narrowing, float(loss.score_scale))
 
 
 class _Problem:

@@ -151,3 +151,17 @@ def test_the_best_point_on_a_line_beats_a_fine_grid(seed):
     end, gain = best_on_line(x, move, penalties, slope, curvature)
     assert gain == pytest.approx(gain_at(np.array([[(end - x) @ move / (move @ move)]]))[0])
     assert gain >= gain_at(lengths).max() - 1e-12
+
+
+@pytest.mark.parametrize(
+    "model",
+    [LinearSVC(), LinearSVC(loss="hinge"), LinearSVR(), LinearSVC(multi_class="crammer_singer")],
+)
+def test_wide_rows_with_a_large_column_are_not_taken_for_a_stall(model):
+    """The smoothing starts near 1e8, and falls for many rounds before a step is needed."""
+    random = np.random.default_rng(0)
+    categories = np.eye(60)[random.integers(0, 60, 100)]
+    X = np.c_[categories, random.normal([2000, 5e4], [10, 1e4], (100, 2))]
+    y = (categories @ random.normal(size=60)).argsort().argsort() // 34
+    assert model.fit(X, y).gap_ <= model.tol
+    assert model.score(X, y) > 0.6

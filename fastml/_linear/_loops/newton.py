@@ -26,12 +26,13 @@ _WOLFE_SLOPE = 0.1  # of the first slope; a finer line search saves no steps
 
 
 class Smoothing(NamedTuple):
-    """The last three are those of a `SmoothedLoss`."""
+    """The last four are those of a `SmoothedLoss`."""
 
     least_at_first: float
     smooth: bool
     mass: float
     narrowing: float
+    score_scale: float
 
 
 class Problem(Protocol):
@@ -88,8 +89,10 @@ def minimise(problem: Problem, schedule: Smoothing) -> None:
         if smoothing and loss_gap > problem.target_gap() * objective / 2 and idle < _IDLE_ROUNDS:
             gain = problem.multiplier_gain()
             if flat > 1 or decrement < _INNER_SHARE * gain:
-                # Rounds without a step cost no iteration, so they are counted here.
-                idle = 0 if gain < _PROGRESS * least_gain or (steps > 0 and not flat) else idle + 1
+                # Rounds without a step cost no iteration, so they are counted here. A smoothing
+                # wider than the scores, as long rows start with, leaves little for a step to do.
+                has_gained = gain < _PROGRESS * least_gain or (steps > 0 and not flat)
+                idle = 0 if has_gained or smoothing > min(1.0, schedule.score_scale) else idle + 1
                 least_gain = min(least_gain, gain)
                 smoothing /= schedule.narrowing if steps <= _EASY_STEPS else 1
                 if schedule.smooth and smoothing < _NEGLIGIBLE_SMOOTHING:
