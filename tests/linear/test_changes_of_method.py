@@ -165,3 +165,10 @@ def test_wide_rows_with_a_large_column_are_not_taken_for_a_stall(model):
     y = (categories @ random.normal(size=60)).argsort().argsort() // 34
     assert model.fit(X, y).gap_ <= model.tol
     assert model.score(X, y) > 0.6
+
+
+def test_crammer_singer_keeps_the_digits_of_tiny_duals():
+    """Separable rows have the same hard margin in any unit."""
+    X, y = np.random.default_rng(0).normal(size=(40, 60)), np.arange(40) % 3
+    model = LinearSVC(multi_class="crammer_singer", C=100, fit_intercept=False)
+    assert_allclose(clone(model).fit(1e6 * X, y).coef_ * 1e6, model.fit(X, y).coef_, atol=1e-4)

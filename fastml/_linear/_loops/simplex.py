@@ -40,25 +40,28 @@ class CurvedRows(NamedTuple):
 def _best_dual(
     own: int, scores: Pointer, multipliers: Array, row: int, smoothing: float, duals: Pointer
 ) -> int:
-    """Write the best dual for one row's scores. Returns how many classes share u."""
+    """Write the best dual for one row's scores. Returns how many classes share u.
+
+    The 1 in the own class's part of u is kept apart, or it would round small duals away.
+    """
     classes, top = len(multipliers), -1e308
     for k in range(classes):
-        duals[k] = (
-            (k == own) - multipliers[k, row] + ((k != own) + scores[k] - scores[own]) / smoothing
-        )
+        duals[k] = ((k != own) + scores[k] - scores[own]) / smoothing - multipliers[k, row]
         top = max(top, duals[k])
+    own_part, duals[own] = duals[own] - top, -1e308
     # Project onto the simplex (Michelot, 1986): raise a level until the parts above add up to one.
     level, sharing = -1.0, classes + 1
     while True:
-        above, count = 0.0, 0
+        surplus, count = (own_part, 1) if own_part + 1 > level else (-1.0, 0)
         for k in range(classes):
             if duals[k] - top > level:
-                above, count = above + (duals[k] - top), count + 1
+                surplus, count = surplus + (duals[k] - top), count + 1
         if count >= sharing:
             break
-        level, sharing = (above - 1) / count, count
+        level, sharing = surplus / count, count
     for k in range(classes):
-        duals[k] = (k == own) - max(duals[k] - top - level, 0.0)
+        duals[k] = min(level - (duals[k] - top), 0.0)
+    duals[own] = min(level - own_part, 1.0)
     return sharing
 
 
