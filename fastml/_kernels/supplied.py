@@ -1,6 +1,7 @@
 """The operators of kernels that the user supplies, as a matrix or as a function."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -57,9 +58,13 @@ class CallableOperator(KernelOperator):
         yield slice(0, count_rows(X)), CallableOperator(self._function, X, self._columns)
 
     def value_errors(self, rows: Array) -> Array:
-        sample = thinned(rows, PROBED_ROWS)
+        return np.full(len(rows), self._sampled_error)
+
+    @cached_property
+    def _sampled_error(self) -> float:
+        sample = thinned(np.arange(self.column_count), PROBED_ROWS)
         diagonal = self.block(sample, sample, ThreadPool(1)).diagonal()
-        return np.full(len(rows), _errors_from_diagonal(diagonal).max())
+        return float(_errors_from_diagonal(diagonal).max())
 
     def for_several_problems(self, memory: int) -> KernelOperator:
         return SharedRows(self) if SharedRows.fit_in(self, memory) else self
