@@ -2,6 +2,10 @@
 
 The method is that of Hsieh et al. (2008), and of Keerthi et al. (2008) for several classes.
 
+With a large C, a few rows that nearly repeat each other hold most of the gain, and need thousands
+of steps. So between two epochs, the *urgent* rows, whose steps gained far more than the others',
+are swept again and again. Glasmachers and Dogan (2013) adapt the rows' frequencies likewise.
+
 The intercept is a feature that every row has. Where it is a large part of their length, as for
 normalised texts, it would shorten every step. So it is held back by a proximal term, which is
 centred afresh after each epoch, and it follows the duals only by a share of their moves. For a free
@@ -52,7 +56,7 @@ def solve_by_coordinates(
         totals[:] = dual_sum[:, features]
     bias = max(_INTERCEPT_LENGTH * mean_length, _LOSS_OVER_PROXIMAL / loss.mass)
     bias = bias if is_free else min(bias, 1 / penalty.on_intercept if size > features else 0.0)
-    state = CoordinateState(lengths, bias, features, coefs, loss.duals)
+    state = CoordinateState(lengths, bias, features, coefs, loss.duals, np.empty(design.rows))
     all_rows = nonzero_places(loss.costs[: design.rows])
     is_tall = loss.outputs > 1 and design.rows >= _ROWS_PER_WEIGHT * loss.outputs * size
     epochs = loops.Epochs(

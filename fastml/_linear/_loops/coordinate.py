@@ -9,23 +9,29 @@ from fastml._arrays import Array
 from fastml._jit.decorators import as_helper, helper, native
 from fastml._jit.pointers import at
 from fastml._linear._loops import shuffling
-from fastml._linear._loops.margins import CoordinateState, MarginRows
+from fastml._linear._loops.margins import SHRUNK, CoordinateState, MarginRows
 from fastml._linear._loops.simplex import LabelledRows
 
-# The rows that are not shrunk, the next one's place among them, and the epochs since a check.
-ACTIVE, _PLACE, UNCHECKED, _EPOCHS, COUNTS = range(5)
-PASSES, SLACK, _LAST_GAPS, _SQUARED_LENGTH, NUMBERS = range(5)
+# The rows that are not shrunk, those of them that are urgent, the next row's place, the steps left
+# for urgent rows, and the epochs since a check.
+ACTIVE, _URGENT, _PLACE, _SPARE_STEPS, UNCHECKED, _EPOCHS, COUNTS = range(7)
+PASSES, SLACK, _LAST_GAPS, _MEAN_GAIN, _SQUARED_LENGTH, NUMBERS = range(6)
 _CHEAPEST_EPOCH = 0.05  # of a pass: what a shrunk epoch counts as, at least
 _EPOCHS_PER_CHECK = 40  # so that rows shrunk by mistake come back
 _SLACK_SHARE = 0.2  # of the last epoch's largest move
 _CAUTION = 1.2  # in predicting the gap; a check that fails costs a pass and all shrinking
 _PLAIN_PASSES = 10  # a fit that is slower to converge takes longer steps
+_SLOW_EPOCH = 0.3  # of the gap that it leaves; from the first such epoch on, rows can be urgent
+_BECOMES_URGENT, _STAYS_URGENT = 4.0, 0.1  # times the mean gain of the last epoch's steps
 
 _shuffle = as_helper(shuffling.shuffle)
 
 
 class Epochs(NamedTuple):
-    """`order` starts with the active rows. `totals` has each output's sum of cost x dual."""
+    """`order` starts with the active rows, the urgent ones first.
+
+    `totals` has each output's sum of cost x dual.
+    """
 
     order: Array
     counts: Array
@@ -48,16 +54,32 @@ def _end_epoch(state: CoordinateState, epochs: Epochs) -> float:
     passes = numbers[PASSES] + max(_CHEAPEST_EPOCH, counts[ACTIVE] / len(order))
     for row in range(len(state.lengths) if numbers[PASSES] < _PLAIN_PASSES <= passes else 0):
         state.lengths[row] /= epochs.over_relaxation
-    kept = 0
+    kept, gained = 0, 0.0
     for place in range(counts[ACTIVE]):
         row = order[kept] = order[place]
-        kept += row >= 0
-    counts[ACTIVE], counts[_PLACE] = kept, 0
+        kept, gained = kept + (state.gains[row] != SHRUNK), gained + max(state.gains[row], 0.0)
+    if numbers[_MEAN_GAIN] > 0 or (counts[_EPOCHS] > 1 and gaps > _SLOW_EPOCH * numbers[_LAST_GAPS]):
+        numbers[_MEAN_GAIN] = gained / max(1, counts[ACTIVE])
+    counts[_SPARE_STEPS], counts[ACTIVE] = counts[ACTIVE], kept
     counts[UNCHECKED], counts[_EPOCHS] = counts[UNCHECKED] + 1, counts[_EPOCHS] + 1
     # The rows' gaps were met during the epoch, and have since fallen by about an epoch's gain.
     gain = _CAUTION * gaps / numbers[_LAST_GAPS] if 0 < _CAUTION * gaps < numbers[_LAST_GAPS] else 1
     numbers[PASSES], numbers[SLACK], numbers[_LAST_GAPS] = passes, _SLACK_SHARE * largest_move, gaps
     return float(gain * gaps)
+
+
+@helper
+def _pick_urgent(state: CoordinateState, epochs: Epochs, count: int, least_gain: float) -> None:
+    """Among the first rows. They keep their order, so that each steps after its rivals have."""
+    order, counts, kept = epochs.order, epochs.counts, 0
+    for place in range(count if least_gain > 0 else 0):
+        row = order[place]
+        if state.gains[row] > least_gain:
+            order[place], order[kept] = order[kept], row
+            kept += 1
+    counts[_SPARE_STEPS] -= kept
+    counts[_URGENT] = kept if counts[_SPARE_STEPS] > 0 else 0
+    epochs.numbers[PASSES] += counts[_URGENT] / len(order)
 
 
 @helper
@@ -84,8 +106,9 @@ def run_epochs(
     order, counts, numbers, sums, totals, before, penalty, _, _, _, seed = epochs
     coefs, constant = state.coefs, state.features
     while most_steps > 0:
-        first, stop = counts[_PLACE], min(counts[_PLACE] + most_steps, counts[ACTIVE])
-        if first == 0:
+        size, is_epoch = counts[_URGENT] or counts[ACTIVE], counts[_URGENT] == 0
+        first, stop = counts[_PLACE], min(counts[_PLACE] + most_steps, size)
+        if first == 0 and is_epoch:
             sums[0] = sums[1] = 0
             _shuffle(order[: counts[ACTIVE]], seed + (counts[_EPOCHS] << 32))
             for output in range(len(coefs)):
@@ -96,9 +119,12 @@ def run_epochs(
         rows.take_steps(X, order[first:stop], state, numbers[SLACK], sums)
         for output in range(len(coefs) if state.bias else 0):
             totals[output] += (coefs[output, constant] - before[output]) / state.bias
-        counts[_PLACE], most_steps = stop, most_steps - (stop - first)
-        if stop == counts[ACTIVE]:
+        counts[_PLACE], most_steps = stop if stop < size else 0, most_steps - (stop - first)
+        if stop == size and is_epoch:
             gap = _end_epoch(state, epochs)
             if _is_check_due(state, epochs, gap, target_gap, objective):
                 return True
+            _pick_urgent(state, epochs, counts[ACTIVE], _BECOMES_URGENT * numbers[_MEAN_GAIN])
+        elif stop == size:
+            _pick_urgent(state, epochs, size, _STAYS_URGENT * numbers[_MEAN_GAIN])
     return False

@@ -34,6 +34,7 @@ from fastml._runtime._loops.sharing import Part, shared
 _ONE_LANE = 8  # bytes
 ROWS_AHEAD = 3  # rows fetched early; wide ones take long
 LEAST_SMOOTHING = 1e-200  # an empty row's dual goes straight to its limit
+SHRUNK = -1.0
 
 
 @with_compiled_methods
@@ -70,7 +71,8 @@ class RowState(NamedTuple):
 class CoordinateState(NamedTuple):
     """`lengths` are the rows' squared norms, or less to over-relax the steps.
 
-    `bias` is the squared constant feature.
+    `bias` is the squared constant feature. `gains` has about twice what each row's last step
+    gained, or SHRUNK.
     """
 
     lengths: Array
@@ -78,6 +80,7 @@ class CoordinateState(NamedTuple):
     features: int
     coefs: Array
     duals: Array
+    gains: Array
 
 
 @inlined
@@ -227,11 +230,11 @@ def _coordinate_steps(
 ) -> None:
     """Take a step in the dual of each row in `order`.
 
-    A row that would not move even if its score were off by `slack` is shrunk: -1 in `order`.
+    A row that would not move even if its score were off by `slack` is shrunk.
     sums[0] adds up the rows' gaps as they are met, and sums[1] is the largest move of a score,
     before any over-relaxation.
     """
-    lengths, bias, features, coefs, duals = state
+    lengths, bias, features, coefs, duals, gains = state
     coef, intercept, last = at(coefs, 0), coefs[0, features], len(order) - 1
     for place in range(len(order)):
         row, soon = order[place], order[min(place + ROWS_AHEAD, last)]
@@ -246,6 +249,7 @@ def _coordinate_steps(
         )
         new = total(_best_dual(margin, target, residual, old, smoothing)[0])
         move = new - duals[0, row]
+        gains[row] = cost * move * move * (smoothing + margin.diagonal)
         if move != 0:
             duals[0, row] = new
             add_row(X, row, cost * move, coef)
@@ -256,5 +260,5 @@ def _coordinate_steps(
             == new
             == total(_best_dual(margin, target, residual + slack, old, smoothing)[0])
         ):
-            order[place] = -1
+            gains[row] = SHRUNK
     coefs[0, features] = intercept

@@ -11,7 +11,13 @@ from fastml._algebra._loops.rows import Rows, add_row, prefetch_row, row_dot
 from fastml._arrays import Array
 from fastml._jit.decorators import helper, native, with_compiled_methods
 from fastml._jit.pointers import Pointer, at, at_address, prefetch
-from fastml._linear._loops.margins import LEAST_SMOOTHING, ROWS_AHEAD, CoordinateState, RowState
+from fastml._linear._loops.margins import (
+    LEAST_SMOOTHING,
+    ROWS_AHEAD,
+    SHRUNK,
+    CoordinateState,
+    RowState,
+)
 from fastml._runtime._loops.sharing import Part, shared
 
 SUMS = 3
@@ -156,7 +162,7 @@ def add_hessian_times(
 def _coordinate_steps(
     X: Rows, order: Array, rows: LabelledRows, state: CoordinateState, slack: float, sums: Array
 ) -> None:
-    lengths, bias, features, coefs, duals = state
+    lengths, bias, features, coefs, duals, gains = state
     classes, pitch = duals.shape
     scores, new = at(sums, SUMS), at(sums, SUMS + classes)
     last = len(order) - 1
@@ -171,16 +177,18 @@ def _coordinate_steps(
             best = k if claim > first else best
             first, second = max(first, claim), max(second, min(first, claim))
         if duals[best, row] == (best == own) - 1 and first - second > slack:  # u stays a corner
-            order[place] = -1
+            gains[row] = SHRUNK
             continue
         loss, dual_value = _loss_and_dual_value(own, scores, at(duals, row), pitch, classes)
         sums[0] += cost * (loss - dual_value)
         smoothing = max(cost * (lengths[row] + bias), LEAST_SMOOTHING)
         _best_dual(own, scores, duals, row, smoothing, new)
+        gains[row] = 0.0
         for k in range(classes):
             move = new[k] - duals[k, row]
             if move != 0:
                 duals[k, row] = new[k]
                 add_row(X, row, cost * move, at(coefs, k * coefs.shape[1]))
                 coefs[k, features] += cost * move * bias
+                gains[row] += cost * move * move * smoothing
                 sums[1] = max(sums[1], abs(move) * smoothing)
