@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from sklearn.datasets import make_blobs, make_classification
 
 from bench.measure import save, seconds
-from bench.synthetic import fingerprints, images, text_like
+from bench.synthetic import fingerprints, images, quoting_texts, text_like
 from fastml import SVC, SVCCV, LinearSVC, NuSVC
 from fastml._kernels.functions import Kernel
 from fastml._kernels.named import NamedOperator
@@ -180,6 +180,13 @@ def sparse_columns() -> dict[str, object]:
     return {"path": "Sparse columns", "job": job, **times}
 
 
+def urgent_rows() -> dict[str, object]:
+    fit = partial(LinearSVC(C=100).fit, *quoting_texts(10_000, 100_000, 150))
+    times = _with_and_without(fit, ["fastml._linear.coordinate._URGENCY"])
+    job = "`LinearSVC`, 10,000 rows of 150 entries, 2% near repeats, C=100"
+    return {"path": "Urgent rows", "job": job, **times}
+
+
 def binary_rows() -> dict[str, object]:
     fit = partial(SVC().fit, *fingerprints(30_000, 1000, 30))
     times = _with_and_without(fit, ["fastml._kernels.points.SparsePoints._is_binary"])
@@ -223,7 +230,7 @@ def fast_paths() -> list[dict[str, object]]:
         late_cache, whole_matrix, binary_rows, quantised_rows, few_sparse_rows, one_row, candidates,
         partial(knockout, "poly"), partial(knockout, "linear"), shared_loops,
         partial(primal_problem, 3000), partial(primal_problem, 100_000), primal_problem_of_texts,
-        sparse_columns,
+        sparse_columns, urgent_rows,
     )  # fmt: skip
     return [*results[:3], texts(), *results[3:], *expansion(), *(other() for other in others)]
 

@@ -37,6 +37,15 @@ def text_like(rows: int, features: int, entries: int, seed: int = 0) -> tuple[sp
     return X, (X @ rng.normal(size=features) + rng.normal(size=rows) / 3 > 0).astype(int)
 
 
+def quoting_texts(rows: int, features: int, entries: int) -> tuple[sp.csr_array, Array]:
+    """As `text_like`, but every fiftieth row all but repeats another, under the other label."""
+    X, y = text_like(rows, features, entries)
+    quoted = np.arange(rows // 50)
+    replies = X[quoted] + 0.03 * X[-1 - quoted]
+    kept = slice(rows - len(quoted))
+    return sp.vstack([X[kept], replies], format="csr"), np.append(y[kept], 1 - y[quoted])
+
+
 def images(rows: int, side: int, classes: int) -> tuple[Array, Array]:
     """Squares of 256 greys from 0 to 1. Each class has its own mixture of a few patterns."""
     rng = np.random.default_rng(0)

@@ -19,6 +19,7 @@ from fastml._linear.design import Design
 from fastml._linear.examples import Part
 from fastml._linear.loss_specs import EpsilonInsensitive
 from fastml._linear.machines import Baseline, Task, solve
+from fastml._linear.moments import ColumnOffsets
 from fastml._linear.objective import Penalty
 from fastml._runtime.outcome import Outcome
 
@@ -69,7 +70,7 @@ def solve_primal(problem: Problem, context: Context) -> Solution | None:
     )
     try:
         with np.errstate(over="ignore", invalid="ignore"):
-            result = solve(Part(design, targets, bounds), task, lambda: 0.0, keep_duals=True)
+            result = solve(Part(design, targets, bounds), task, ColumnOffsets, keep_duals=True)
     except ValueError:  # an overflow, which the interior-point method may avoid
         return None
     is_late = result.outcome is Outcome.MAX_TIME and result.gap < _USEFUL_GAP

@@ -21,16 +21,15 @@ from fastml._linear._loops import coordinate as loops
 from fastml._linear._loops.margins import CoordinateState
 from fastml._linear._loops.simplex import SUMS
 from fastml._linear.design import Design
+from fastml._linear.handover import Handover, as_iterations
 from fastml._linear.losses import Loss
 from fastml._linear.objective import ConvergenceMonitor, Penalty
 
-_MOST_PASSES = 300  # over all rows; by then Newton's method would have finished
-_FEW_PASSES, _ROWS_PER_WEIGHT = 20, 150  # with so many rows, a Hessian of all classes is cheap
-_TRIAL_PASSES, _HOPELESS_GAP = 60, 0.3  # still that far off by then, its progress is too slow
 _MOST_CURVATURE = 30  # of a squared loss in the average weight; on tall rows, passes grow with it
 _INTERCEPT_LENGTH = 0.05  # of the rows' mean squared length
 _LOSS_OVER_PROXIMAL = 20  # in curvature; a stronger proximal term would itself slow the intercept
 _OVER_RELAXATION = 1.5  # any factor under 2 still lowers the objective
+_URGENCY = 4  # of the rows, at most one in so many can gain that much more than their mean
 
 
 def solve_by_coordinates(
@@ -56,20 +55,25 @@ def solve_by_coordinates(
         totals[:] = dual_sum[:, features]
     bias = max(_INTERCEPT_LENGTH * mean_length, _LOSS_OVER_PROXIMAL / loss.mass)
     bias = bias if is_free else min(bias, 1 / penalty.on_intercept if size > features else 0.0)
-    state = CoordinateState(lengths, bias, features, coefs, loss.duals, np.empty(design.rows))
+    state = CoordinateState(
+        lengths, bias, features, coefs, loss.duals, np.empty(design.rows),
+        np.ones((design.rows * (loss.outputs > 1), loss.outputs), np.int8),
+        np.empty(loss.outputs + 1, np.int64),
+    )  # fmt: skip
     all_rows = nonzero_places(loss.costs[: design.rows])
-    is_tall = loss.outputs > 1 and design.rows >= _ROWS_PER_WEIGHT * loss.outputs * size
+    handover = Handover(design, loss.outputs, size, monitor)
     epochs = loops.Epochs(
         order=all_rows.copy(),
         counts=np.zeros(loops.COUNTS, np.int64),
         numbers=np.zeros(loops.NUMBERS),
-        sums=np.zeros(SUMS + 2 * loss.outputs),
+        sums=np.zeros(SUMS + 3 * loss.outputs),
         totals=totals,
         before=np.empty(loss.outputs),
         intercept_penalty=float(penalties[-1]),
         free_scale=float(loss.score_scale * is_free),
         over_relaxation=_OVER_RELAXATION,
-        most_passes=float(min(_FEW_PASSES if is_tall else _MOST_PASSES, monitor.max_iter / 2)),
+        urgency=float(_URGENCY),
+        most_passes=handover.most_passes,
         seed=seed,
     )
     epochs.counts[loops.ACTIVE], epochs.numbers[loops.SLACK] = len(all_rows), math.inf
@@ -80,7 +84,7 @@ def solve_by_coordinates(
             design.native, loss.compiled, state, epochs, steps, monitor.target_gap,
             float(monitor.objective),
         )  # fmt: skip
-        monitor.iterations = math.ceil(passes := epochs.numbers[loops.PASSES])
+        monitor.iterations = as_iterations(passes := epochs.numbers[loops.PASSES])
         exhausted = passes >= epochs.most_passes or monitor.exhausted
         if is_due or exhausted:
             loss.score(coefs, loss.scores)
@@ -89,7 +93,7 @@ def solve_by_coordinates(
                 gap += loss.lagging_intercept_gap(totals, penalty.on_intercept, w)
             if monitor.record(coefs, value + penalty.of(coefs[:, : features + 1]), gap):
                 return True
-            if exhausted or (passes >= _TRIAL_PASSES and monitor.gap > _HOPELESS_GAP):
+            if exhausted or handover.is_due(passes, monitor.objective - gap):
                 return False
-            epochs.order[:] = all_rows
+            epochs.order[:], state.rivals[:] = all_rows, True
             epochs.counts[loops.ACTIVE], epochs.counts[loops.UNCHECKED] = len(all_rows), 0

@@ -13,7 +13,7 @@ import numpy as np
 from fastml._algebra.cholesky import LARGEST_MATRIX, Cholesky
 from fastml._algebra.conjugate_gradients import ConjugateGradients, Operator
 from fastml._arrays import Array, nonzero_places
-from fastml._linear.design import Design
+from fastml._linear.design import DataShape, Design
 from fastml._linear.losses import LossWithHessian, MarginLoss, SmoothedLoss
 from fastml._linear.objective import ConvergenceMonitor
 
@@ -32,14 +32,23 @@ def factor_cycles(order: int) -> float:
     return order**2 * (order / _FACTOR_SPEED + _CYCLES_PER_CELL)
 
 
+def can_factor(design: DataShape, outputs: int, weights: int) -> bool:
+    """Whether a Hessian is small enough, in the space of each output's weights or of the rows."""
+    return outputs * weights <= LARGEST_MATRIX or _has_few_rows(design, outputs)
+
+
+def _has_few_rows(design: DataShape, outputs: int) -> bool:
+    return isinstance(design, Design) and outputs == 1 and design.rows <= LARGEST_MATRIX
+
+
 class Directions:
     def __init__(self, loss: LossWithHessian, penalties: Array) -> None:
         self._loss, self._penalties, design = loss, penalties, loss.design
         size, rows = loss.outputs * len(penalties), design.rows
-        few_rows = isinstance(design, Design) and loss.outputs == 1 and rows <= LARGEST_MATRIX
+        few_rows = _has_few_rows(design, loss.outputs)
         self._by_rows = few_rows and (size > LARGEST_MATRIX or rows <= size / 2)
         self._factors_left = self._factors_in_a_row = 0
-        self._may_factor = self._by_rows or size <= LARGEST_MATRIX
+        self._may_factor = can_factor(design, loss.outputs, len(penalties))
         # The steps of conjugate gradients that are cheaper than a factor. On workers, none are.
         self._cheaper_steps = 0.0 if self._may_factor else math.inf
         if self._may_factor and isinstance(design, Design):

@@ -15,6 +15,7 @@ from fastml._linear.examples import Examples, LossSpec, Part
 from fastml._linear.lasso import solve_lasso
 from fastml._linear.loss_specs import CrammerSinger
 from fastml._linear.losses import Loss, MarginLoss, SmoothedLoss
+from fastml._linear.moments import ColumnOffsets
 from fastml._linear.newton import solve_by_newton
 from fastml._linear.objective import ConvergenceMonitor, Penalty
 from fastml._linear.small_problems import is_small, solve_small_problem
@@ -85,7 +86,7 @@ class Result:
 
 
 def solve(
-    examples: Examples, task: Task, offsets: Callable[[], float], *, keep_duals: bool
+    examples: Examples, task: Task, offsets: Callable[[], ColumnOffsets], *, keep_duals: bool
 ) -> Result:
     """`offsets` gives the examples' `column_offsets`, which all tasks can share."""
     design, (loss, monitor) = examples.design, _minimise(examples, task, 1.0)
@@ -167,15 +168,20 @@ def _rough(task: Task, start: Start) -> Task:
 
 
 def _intercept_spoils(
-    examples: Examples, task: Task, coefs: Array, value: float, offsets: Callable[[], float]
+    examples: Examples, task: Task, coefs: Array, value: float, offsets: Callable[[], ColumnOffsets]
 ) -> bool:
     """Whether a free intercept gives a much lower loss. That fit is made only if it might."""
     penalty, threshold = task.penalty, _SPOILED * task.baseline.loss
     if penalty.scaling is None or penalty.free_intercept or value <= threshold:
         return False
     # By convexity the gain is at most the penalty's slope in the intercept times the distance that
-    # it would go, which is long only if the target or some column is far from zero.
-    distance = abs(task.baseline.mean) + 3 * task.baseline.deviation * offsets()
+    # it would go, which is long only if the target or some column is far from zero. No better
+    # model's penalty exceeds this objective, which limits its weights.
+    objective, far = value + penalty.of(coefs), offsets()
+    longest_weights = objective if penalty.l1 else math.sqrt(2 * objective)
+    distance = abs(task.baseline.mean) + min(
+        3 * task.baseline.deviation * far.in_deviations, longest_weights * far.length
+    )
     slope = penalty.on_intercept * (len(coefs) if penalty.l1 else float(abs(coefs[:, -1]).sum()))
     if slope * distance <= threshold:
         return False

@@ -1,7 +1,9 @@
 """Weighted means and variances of the columns and of the target, joined over all parts."""
 
+import math
 from dataclasses import dataclass
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,8 +50,15 @@ class ColumnMoments:
         return Coordinates(self.means * fit_intercept, scales, float(fit_intercept))
 
 
-def column_offsets(examples: Examples) -> float:
-    """Roughly, the sum of the means' sizes in deviations, of the columns where that is over one."""
+class ColumnOffsets(NamedTuple):
+    """Of the means of the columns that lie over one deviation from zero."""
+
+    in_deviations: float = 0.0  # the sum of their sizes
+    length: float = 0.0  # as a vector
+
+
+def column_offsets(examples: Examples) -> ColumnOffsets:
+    """Roughly, from a sample."""
     sample = examples.sample()
     if not isinstance(sample, np.ndarray):  # such a column is over half full
         columns, counts = np.unique(sample.indices, return_counts=True)
@@ -57,7 +66,8 @@ def column_offsets(examples: Examples) -> float:
     means = sample.sum(axis=0) / len(sample)
     deviations = np.sqrt(np.square(sample - means).sum(axis=0) / len(sample))
     are_far = (deviations < (sizes := np.abs(means))) & (deviations > _ROUNDING * sizes)
-    return dot(sizes[are_far], 1 / deviations[are_far])
+    sizes = sizes[are_far]
+    return ColumnOffsets(dot(sizes, 1 / deviations[are_far]), math.sqrt(dot(sizes, sizes)))
 
 
 @dataclass

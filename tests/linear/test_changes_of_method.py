@@ -9,10 +9,12 @@ from numpy.testing import assert_allclose
 from sklearn import svm
 from sklearn.base import clone
 from sklearn.datasets import make_classification
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import OneHotEncoder
 
+from bench.synthetic import images, quoting_texts
 from fastml import LinearSVC, LinearSVR
-from fastml._linear import coordinate, directions
+from fastml._linear import directions, handover, machines
 from fastml._linear._loops import sparse_lasso
 from fastml._linear.design import Design
 from fastml._linear.losses import CrammerSingerLoss
@@ -59,12 +61,65 @@ def test_crammer_singer_shrinks_misclassified_rows():
 @pytest.mark.parametrize(
     ("model", "data"),
     [
-        (LinearSVC(multi_class="crammer_singer"), noisy(2500, 20, 6)),
+        (LinearSVC(multi_class="crammer_singer", C=3), noisy(2500, 20, 6)),
         (LinearSVC(loss="hinge", C=0.1), noisy(5500, 520)),
     ],
 )
 def test_newtons_method_keeps_what_coordinate_descent_has_gained(model, data):
-    assert 0 < clone(model).fit(*data).n_iter_ - coordinate._MOST_PASSES < 10
+    descent = handover.as_iterations(handover._PASSES_BEFORE_FACTORS)
+    assert 0 < clone(model).fit(*data).n_iter_ - descent < 10
+
+
+@pytest.fixture
+def newton(monkeypatch):
+    monkeypatch.setattr(machines, "solve_by_newton", spy := Mock(wraps=machines.solve_by_newton))
+    return spy
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"loss": "hinge"}, {"multi_class": "crammer_singer"}, {"penalize_intercept": False}],
+)
+def test_near_repeats_under_other_labels_do_not_slow_the_descent(options, newton):
+    X, y = quoting_texts(4000, 30_000, 40)
+    assert LinearSVC(C=100, **options).fit(X, y).n_iter_ < 100
+    assert not newton.called
+
+
+def test_urgent_rows_lead_to_the_model_of_liblinear():
+    X, y = quoting_texts(2500, 10_000, 30)
+    theirs = svm.LinearSVC(C=30, tol=1e-8, max_iter=100_000, random_state=0).fit(X, y)
+    assert_allclose(scores(LinearSVC(C=30, tol=1e-8).fit(X, y), X), scores(theirs, X), atol=1e-4)
+
+
+def test_shrunk_classes_come_back_for_the_model_of_liblinear(newton):
+    X, y = noisy(300, 250, 12)
+    theirs = svm.LinearSVC(multi_class="crammer_singer", tol=1e-7, random_state=0).fit(X, y)
+    ours = LinearSVC(multi_class="crammer_singer", tol=1e-8).fit(X, y)
+    assert_allclose(scores(ours, X), scores(theirs, X), atol=1e-4)
+    assert not newton.called
+
+
+def test_the_descent_goes_on_while_only_the_primal_objective_lags(newton):
+    X, y = images(400, 16, 10)
+    model = LinearSVC(multi_class="crammer_singer", C=100).fit(X, y[::-1])
+    assert model.n_iter_ > handover.as_iterations(handover._PASSES_BEFORE_FACTORS)
+    assert not newton.called
+
+
+def test_a_crawling_descent_is_left_to_conjugate_gradients(newton):
+    X, y = text_like(2500, 3000, 10)
+    X = sp.hstack([X, np.random.default_rng(0).normal(0, 100, (2500, 2))], format="csr")
+    assert LinearSVC().fit(X, y).n_iter_ < 150
+    assert newton.called
+
+
+@pytest.mark.parametrize("max_iter", [2, 30, 250])
+def test_late_passes_keep_within_max_iter(max_iter):
+    X, y = images(400, 16, 10)
+    model = LinearSVC(multi_class="crammer_singer", C=100, tol=1e-12, max_iter=max_iter)
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        assert model.fit(X, y[::-1]).n_iter_ == max_iter
 
 
 @pytest.mark.parametrize(("model", "most_steps"), [(LinearSVC(loss="hinge"), 14), (LinearSVR(), 5)])

@@ -1,4 +1,5 @@
 import warnings
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 from bench import reference
 from fastml import SVC, SVR, LinearSVC, LinearSVR
-from fastml._linear import coordinate
+from fastml._linear import coordinate, machines
 from fastml._linear.design import Design
 from fastml._linear.examples import Part
 from fastml._linear.loss_specs import EpsilonInsensitive
@@ -171,6 +172,15 @@ def test_spoiling_intercept_gets_a_warning(model):
     X, y = blobs(200, gap=3)
     with pytest.warns(UserWarning, match="penalty on the intercept"):
         clone(model).fit(X[:, :1] + 1000, y)
+
+
+def test_common_words_need_no_trial_of_a_free_intercept(monkeypatch):
+    """They lie far from zero in deviations, but are too short to move the intercept."""
+    X, y = text_like(300, 3000, 20)
+    common = np.random.default_rng(0).uniform(0.02, 0.04, (300, 10))
+    monkeypatch.setattr(machines, "_minimise", fits := Mock(wraps=machines._minimise))
+    LinearSVC().fit(sp.hstack([X, common], format="csr"), np.arange(300) % 10 * y)
+    assert fits.call_count == 10
 
 
 def test_shifted_target_gets_a_warning_and_a_remedy():

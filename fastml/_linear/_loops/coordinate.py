@@ -22,7 +22,7 @@ _SLACK_SHARE = 0.2  # of the last epoch's largest move
 _CAUTION = 1.2  # in predicting the gap; a check that fails costs a pass and all shrinking
 _PLAIN_PASSES = 10  # a fit that is slower to converge takes longer steps
 _SLOW_EPOCH = 0.3  # of the gap that it leaves; from the first such epoch on, rows can be urgent
-_BECOMES_URGENT, _STAYS_URGENT = 4.0, 0.1  # times the mean gain of the last epoch's steps
+_STAYS_URGENT = 0.1  # times the mean gain of the last epoch's steps
 
 _shuffle = as_helper(shuffling.shuffle)
 
@@ -42,6 +42,7 @@ class Epochs(NamedTuple):
     intercept_penalty: float
     free_scale: float  # the gap for each unit of `totals`, if the intercept is free
     over_relaxation: float
+    urgency: float  # times the mean gain, above which a row becomes urgent
     most_passes: float
     seed: int
 
@@ -51,14 +52,17 @@ def _end_epoch(state: CoordinateState, epochs: Epochs) -> float:
     """Drop the shrunk rows. Returns about the gap that a check would find."""
     order, counts, numbers = epochs.order, epochs.counts, epochs.numbers
     gaps, largest_move = epochs.sums[0], epochs.sums[1]
-    passes = numbers[PASSES] + max(_CHEAPEST_EPOCH, counts[ACTIVE] / len(order))
+    passes = numbers[PASSES] + max(_CHEAPEST_EPOCH, epochs.sums[2] / len(order))
+    epochs.sums[2] = 0.0
     for row in range(len(state.lengths) if numbers[PASSES] < _PLAIN_PASSES <= passes else 0):
         state.lengths[row] /= epochs.over_relaxation
     kept, gained = 0, 0.0
     for place in range(counts[ACTIVE]):
         row = order[kept] = order[place]
         kept, gained = kept + (state.gains[row] != SHRUNK), gained + max(state.gains[row], 0.0)
-    if numbers[_MEAN_GAIN] > 0 or (counts[_EPOCHS] > 1 and gaps > _SLOW_EPOCH * numbers[_LAST_GAPS]):
+    if numbers[_MEAN_GAIN] > 0 or (
+        counts[_EPOCHS] > 1 and gaps > _SLOW_EPOCH * numbers[_LAST_GAPS]
+    ):
         numbers[_MEAN_GAIN] = gained / max(1, counts[ACTIVE])
     counts[_SPARE_STEPS], counts[ACTIVE] = counts[ACTIVE], kept
     counts[UNCHECKED], counts[_EPOCHS] = counts[UNCHECKED] + 1, counts[_EPOCHS] + 1
@@ -79,7 +83,6 @@ def _pick_urgent(state: CoordinateState, epochs: Epochs, count: int, least_gain:
             kept += 1
     counts[_SPARE_STEPS] -= kept
     counts[_URGENT] = kept if counts[_SPARE_STEPS] > 0 else 0
-    epochs.numbers[PASSES] += counts[_URGENT] / len(order)
 
 
 @helper
@@ -103,7 +106,7 @@ def run_epochs(
     most_steps: int, target_gap: float, objective: float,
 ) -> bool:  # fmt: skip
     """Returns whether a check is due. If not, the next call goes on. `objective` may be inf."""
-    order, counts, numbers, sums, totals, before, penalty, _, _, _, seed = epochs
+    order, counts, numbers, sums, totals, before, penalty, _, _, _, _, seed = epochs
     coefs, constant = state.coefs, state.features
     while most_steps > 0:
         size, is_epoch = counts[_URGENT] or counts[ACTIVE], counts[_URGENT] == 0
@@ -124,7 +127,7 @@ def run_epochs(
             gap = _end_epoch(state, epochs)
             if _is_check_due(state, epochs, gap, target_gap, objective):
                 return True
-            _pick_urgent(state, epochs, counts[ACTIVE], _BECOMES_URGENT * numbers[_MEAN_GAIN])
+            _pick_urgent(state, epochs, counts[ACTIVE], epochs.urgency * numbers[_MEAN_GAIN])
         elif stop == size:
             _pick_urgent(state, epochs, size, _STAYS_URGENT * numbers[_MEAN_GAIN])
     return False

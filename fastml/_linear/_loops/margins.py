@@ -72,7 +72,8 @@ class CoordinateState(NamedTuple):
     """`lengths` are the rows' squared norms, or less to over-relax the steps.
 
     `bias` is the squared constant feature. `gains` has about twice what each row's last step
-    gained, or SHRUNK.
+    gained, or SHRUNK. With several outputs, `rivals` marks each row's classes that are not shrunk,
+    and `listed` has room for one row's.
     """
 
     lengths: Array
@@ -81,6 +82,8 @@ class CoordinateState(NamedTuple):
     coefs: Array
     duals: Array
     gains: Array
+    rivals: Array
+    listed: Array
 
 
 @inlined
@@ -232,9 +235,9 @@ def _coordinate_steps(
 
     A row that would not move even if its score were off by `slack` is shrunk.
     sums[0] adds up the rows' gaps as they are met, and sums[1] is the largest move of a score,
-    before any over-relaxation.
+    before any over-relaxation. sums[2] counts the work, in steps with nothing shrunk.
     """
-    lengths, bias, features, coefs, duals, gains = state
+    lengths, bias, features, coefs, duals, gains, _, _ = state
     coef, intercept, last = at(coefs, 0), coefs[0, features], len(order) - 1
     for place in range(len(order)):
         row, soon = order[place], order[min(place + ROWS_AHEAD, last)]
@@ -262,3 +265,4 @@ def _coordinate_steps(
         ):
             gains[row] = SHRUNK
     coefs[0, features] = intercept
+    sums[2] += len(order)

@@ -44,15 +44,16 @@ class CurvedRows(NamedTuple):
 
 @helper
 def _best_dual(
-    own: int, scores: Pointer, multipliers: Array, row: int, smoothing: float, duals: Pointer
-) -> int:
+    own: int, scores: Pointer, multipliers: Pointer, pitch: int, classes: int, smoothing: float,
+    duals: Pointer,
+) -> int:  # fmt: skip
     """Write the best dual for one row's scores. Returns how many classes share u.
 
     The 1 in the own class's part of u is kept apart, or it would round small duals away.
     """
-    classes, top = len(multipliers), -1e308
+    top = -1e308
     for k in range(classes):
-        duals[k] = ((k != own) + scores[k] - scores[own]) / smoothing - multipliers[k, row]
+        duals[k] = ((k != own) + scores[k] - scores[own]) / smoothing - multipliers[k * pitch]
         top = max(top, duals[k])
     own_part, duals[own] = duals[own] - top, -1e308
     # Project onto the simplex (Michelot, 1986): raise a level until the parts above add up to one.
@@ -104,13 +105,13 @@ def line_derivatives(part: Part, rows: LabelledRows, state: RowState, length: fl
     (start, stop, _), sums = part, at_address(part[2], state.scores)
     work = at(sums, SUMS)
     scores, moves, _, multipliers, smoothing = state
-    classes = len(multipliers)
+    classes, pitch = multipliers.shape
     moved, duals = at(work, 0), at(work, classes)
     for row in range(start, stop):
         own, cost = rows.labels[row], rows.costs[row]
         for k in range(classes):
             moved[k] = scores[k, row] + length * moves[k, row]
-        sharing = _best_dual(own, moved, multipliers, row, smoothing, duals)
+        sharing = _best_dual(own, moved, at(multipliers, row), pitch, classes, smoothing, duals)
         value = _loss_and_dual_value(own, moved, duals, 1, classes)[1]
         slope = shared = shared_squares = 0.0
         for k in range(classes):
@@ -128,12 +129,12 @@ def advance(part: Part, rows: LabelledRows, state: RowState, length: float) -> N
     (start, stop, _), sums = part, at_address(part[2], state.scores)
     work = at(sums, SUMS)
     scores, moves, duals, multipliers, smoothing = state
-    classes = len(multipliers)
+    classes, pitch = multipliers.shape
     moved, new = at(work, 0), at(work, classes)
     for row in range(start, stop):
         for k in range(classes):
             moved[k] = scores[k, row] = scores[k, row] + length * moves[k, row]
-        _best_dual(rows.labels[row], moved, multipliers, row, smoothing, new)
+        _best_dual(rows.labels[row], moved, at(multipliers, row), pitch, classes, smoothing, new)
         for k in range(classes):
             moves[k, row], duals[k, row] = rows.costs[row] * (new[k] - duals[k, row]), new[k]
 
@@ -162,33 +163,45 @@ def add_hessian_times(
 def _coordinate_steps(
     X: Rows, order: Array, rows: LabelledRows, state: CoordinateState, slack: float, sums: Array
 ) -> None:
-    lengths, bias, features, coefs, duals, gains = state
-    classes, pitch = duals.shape
-    scores, new = at(sums, SUMS), at(sums, SUMS + classes)
-    last = len(order) - 1
+    """As in `margins`. A step sees only the row's own class, listed first, and its rivals."""
+    lengths, bias, features, coefs, duals, gains, rivals, listed = state
+    (classes, width), last = coefs.shape, len(order) - 1
+    scores, old, new = at(sums, SUMS), at(sums, SUMS + classes), at(sums, SUMS + 2 * classes)
     for place in range(len(order)):
         row, soon = order[place], order[min(place + ROWS_AHEAD, last)]
         prefetch_row(X, soon, order[min(place + 2 * ROWS_AHEAD, last)])
-        own, cost, best, first, second = rows.labels[row], rows.costs[row], 0, -1e308, -1e308
+        prefetch(at(rivals, 0), soon * classes)
+        is_rival, cost, listed[0], count = (
+            at(rivals, row * classes),
+            rows.costs[row],
+            rows.labels[row],
+            1,
+        )
         for k in range(classes):
-            prefetch(at(duals, k * pitch), soon)
-            scores[k] = row_dot(X, row, at(coefs, k * coefs.shape[1])) + coefs[k, features]
-            claim = scores[k] + (k != own)
+            listed[count] = k
+            count += is_rival[k] & (k != listed[0])
+        sums[2] += (count + 1) / (classes + 1)
+        best, first, second = 0, -1e308, -1e308
+        for k in range(count):
+            coef, old[k] = at(coefs, listed[k] * width), duals[listed[k], row]
+            scores[k] = row_dot(X, row, coef) + coef[features]
+            claim = scores[k] + (k > 0)
             best = k if claim > first else best
             first, second = max(first, claim), max(second, min(first, claim))
-        if duals[best, row] == (best == own) - 1 and first - second > slack:  # u stays a corner
+        if old[best] == (best == 0) - 1 and first - second > slack:  # u stays a corner
             gains[row] = SHRUNK
             continue
-        loss, dual_value = _loss_and_dual_value(own, scores, at(duals, row), pitch, classes)
+        loss, dual_value = _loss_and_dual_value(0, scores, old, 1, count)
         sums[0] += cost * (loss - dual_value)
-        smoothing = max(cost * (lengths[row] + bias), LEAST_SMOOTHING)
-        _best_dual(own, scores, duals, row, smoothing, new)
-        gains[row] = 0.0
-        for k in range(classes):
-            move = new[k] - duals[k, row]
+        smoothing, gains[row] = max(cost * (lengths[row] + bias), LEAST_SMOOTHING), 0.0
+        _best_dual(0, scores, old, 1, count, smoothing, new)
+        for k in range(count):
+            coef, move = at(coefs, listed[k] * width), new[k] - old[k]
             if move != 0:
-                duals[k, row] = new[k]
-                add_row(X, row, cost * move, at(coefs, k * coefs.shape[1]))
-                coefs[k, features] += cost * move * bias
+                duals[listed[k], row] = new[k]
+                add_row(X, row, cost * move, coef)
+                coef[features] += cost * move * bias
                 gains[row] += cost * move * move * smoothing
                 sums[1] = max(sums[1], abs(move) * smoothing)
+            elif new[k] == 0 and first - (scores[k] + 1) > slack:
+                is_rival[listed[k]] = False
