@@ -153,7 +153,7 @@ def primal_problem(rows: int) -> dict[str, object]:
 
 def primal_problem_of_texts() -> dict[str, object]:
     fit = partial(SVC(kernel="linear").fit, *text_like(30_000, 100_000, 100))
-    times = _with_and_without(fit, ["fastml._dual.primal._MOST_CURVATURE"])
+    times = _in_turns(fit, patch("fastml._dual.primal._WIDE", np.inf))
     job = "`SVC`, 30,000 rows of 100 entries, linear kernel"
     return {"path": "The primal problem", "job": job, **times}
 

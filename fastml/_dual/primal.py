@@ -49,10 +49,16 @@ def steps_before_primal(problem: Problem, context: Context) -> int | None:
 
 
 def _suits_coordinate_descent(problem: Problem, operator: KernelOperator) -> bool:
-    """On wide sparse rows its passes cost less than SMO's blocks, but a large C needs many."""
+    """On wide sparse rows its passes cost less than SMO's blocks.
+
+    A large C needs many, which repays only where the rows are long.
+    """
     assert isinstance(operator, LinearOperator)
     is_wide = operator.indexes_columns and operator.features > _WIDE
-    return is_wide and problem.mean_bound * operator.mean_squared_length <= _MOST_CURVATURE
+    return is_wide and (
+        operator.has_costly_values
+        or problem.mean_bound * operator.mean_squared_length <= _MOST_CURVATURE
+    )
 
 
 def solve_primal(problem: Problem, context: Context) -> Solution | None:

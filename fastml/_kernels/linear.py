@@ -29,6 +29,7 @@ class LinearOperator(NamedOperator):
 
     def __init__(self, rows: Points, columns: Points, axes: Axes) -> None:
         super().__init__(LINEAR, rows, columns)
+        self.has_costly_values = self.worth_caching
         self._axes, self.worth_caching, self.features = axes, False, rows.shape[1]
 
     @classmethod

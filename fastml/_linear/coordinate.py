@@ -16,7 +16,7 @@ import math
 
 import numpy as np
 
-from fastml._arrays import Array, nonzero_places
+from fastml._arrays import Array, nonzero_places, thinned
 from fastml._linear._loops import coordinate as loops
 from fastml._linear._loops.margins import CoordinateState
 from fastml._linear._loops.simplex import SUMS
@@ -26,7 +26,7 @@ from fastml._linear.losses import Loss
 from fastml._linear.objective import ConvergenceMonitor, Penalty
 
 _MOST_CURVATURE = 30  # of a squared loss in the average weight; on tall rows, passes grow with it
-_INTERCEPT_LENGTH = 0.05  # of the rows' mean squared length
+_INTERCEPT_LENGTH = 0.05  # of a short row's squared length
 _LOSS_OVER_PROXIMAL = 20  # in curvature; a stronger proximal term would itself slow the intercept
 _OVER_RELAXATION = 1.5  # any factor under 2 still lowers the objective
 _URGENCY = 4  # of the rows, at most one in so many can gain that much more than their mean
@@ -53,7 +53,7 @@ def solve_by_coordinates(
         dual_sum = loss.dual_sum()
         np.divide(dual_sum[:, :size], penalties, out=w, where=penalties > 0)
         totals[:] = dual_sum[:, features]
-    bias = max(_INTERCEPT_LENGTH * mean_length, _LOSS_OVER_PROXIMAL / loss.mass)
+    bias = max(_INTERCEPT_LENGTH * _short_length(lengths), _LOSS_OVER_PROXIMAL / loss.mass)
     bias = bias if is_free else min(bias, 1 / penalty.on_intercept if size > features else 0.0)
     state = CoordinateState(
         lengths, bias, features, coefs, loss.duals, np.empty(design.rows),
@@ -97,3 +97,9 @@ def solve_by_coordinates(
                 return False
             epochs.order[:], state.rivals[:] = all_rows, True
             epochs.counts[loops.ACTIVE], epochs.counts[loops.UNCHECKED] = len(all_rows), 0
+
+
+def _short_length(lengths: Array) -> float:
+    """About the lowest decile, without empty rows. The mean of texts is that of a few long ones."""
+    sample = np.sort(thinned(lengths[lengths > 0]))
+    return float(sample[len(sample) // 10]) if len(sample) else 0.0

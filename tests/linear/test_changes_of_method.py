@@ -61,7 +61,7 @@ def test_crammer_singer_shrinks_misclassified_rows():
 @pytest.mark.parametrize(
     ("model", "data"),
     [
-        (LinearSVC(multi_class="crammer_singer", C=3), noisy(2500, 20, 6)),
+        (LinearSVC(multi_class="crammer_singer", C=1.5), noisy(2500, 20, 6)),
         (LinearSVC(loss="hinge", C=0.1), noisy(5500, 520)),
     ],
 )
@@ -84,6 +84,12 @@ def test_near_repeats_under_other_labels_do_not_slow_the_descent(options, newton
     X, y = quoting_texts(4000, 30_000, 40)
     assert LinearSVC(C=100, **options).fit(X, y).n_iter_ < 100
     assert not newton.called
+
+
+def test_a_few_long_rows_do_not_slow_a_free_intercept():
+    X, y = text_like(2500, 20_000, 30)
+    X = sp.diags_array(np.where(np.arange(2500) % 250, 1.0, 1000.0)) @ X
+    assert LinearSVC(C=10, penalize_intercept=False).fit(X, y).n_iter_ < 50
 
 
 def test_urgent_rows_lead_to_the_model_of_liblinear():

@@ -66,9 +66,11 @@ def test_few_support_vectors_are_left_to_smo(primal):
 
 
 @pytest.mark.parametrize("machine", [SVC, SVR])
-@pytest.mark.parametrize(("C", "calls"), [(5, 1), (1e4, 0)])
-def test_texts_go_to_the_primal_early_unless_c_is_large(machine, C, calls, primal):
-    X = sp.random_array((2500, 8000), density=0.003, format="csr", rng=0) / 3
+@pytest.mark.parametrize(("entries", "C", "calls"), [(24, 5, 1), (24, 1e4, 0), (150, 1e4, 1)])
+def test_texts_go_to_the_primal_early_unless_short_under_a_large_c(
+    machine, entries, C, calls, primal
+):
+    X = sp.random_array((2500, 8000), density=entries / 8000, format="csr", rng=0) / 3
     y = np.random.default_rng(0).integers(2, size=2500)
     model = machine(kernel="linear", C=C).fit(X, y)
     assert primal.call_count == calls
