@@ -28,7 +28,7 @@ from fastml._linear.objective import ConvergenceMonitor, Penalty
 _MOST_CURVATURE = 30  # of a squared loss in the average weight; on tall rows, passes grow with it
 _INTERCEPT_LENGTH = 0.05  # of a short row's squared length
 _LOSS_OVER_PROXIMAL = 20  # in curvature; a stronger proximal term would itself slow the intercept
-_OVER_RELAXATION = 1.5  # any factor under 2 still lowers the objective
+_OVER_RELAXATION = 1.5
 _URGENCY = 4  # of the rows, at most one in so many can gain that much more than their mean
 
 
@@ -56,9 +56,11 @@ def solve_by_coordinates(
     bias = max(_INTERCEPT_LENGTH * _short_length(lengths), _LOSS_OVER_PROXIMAL / loss.mass)
     bias = bias if is_free else min(bias, 1 / penalty.on_intercept if size > features else 0.0)
     state = CoordinateState(
-        lengths, bias, features, coefs, loss.duals, np.empty(design.rows),
-        np.ones((design.rows * (loss.outputs > 1), loss.outputs), np.int8),
-        np.empty(loss.outputs + 1, np.int64),
+        lengths, bias, features, coefs, loss.duals,
+        gains=np.empty(design.rows),
+        streaks=np.zeros(design.rows * (loss.outputs == 1), np.int16),
+        rivals=np.ones((design.rows * (loss.outputs > 1), loss.outputs), np.int8),
+        listed=np.empty(loss.outputs + 1, np.int64),
     )  # fmt: skip
     all_rows = nonzero_places(loss.costs[: design.rows])
     handover = Handover(design, loss.outputs, size, monitor)

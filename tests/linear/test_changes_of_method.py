@@ -86,6 +86,14 @@ def test_near_repeats_under_other_labels_do_not_slow_the_descent(options, newton
     assert not newton.called
 
 
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+def test_contradicting_rows_soon_reach_their_large_duals(loss, newton):
+    X, y = text_like(2400, 20_000, 30)
+    X, y = 5 * X[np.r_[:2400, :200]], np.r_[y, 1 - y[:200]]
+    assert LinearSVC(C=100, loss=loss).fit(X, y).gap_ <= 1e-4
+    assert not newton.called
+
+
 def test_a_few_long_rows_do_not_slow_a_free_intercept():
     X, y = text_like(2500, 20_000, 30)
     X = sp.diags_array(np.where(np.arange(2500) % 250, 1.0, 1000.0)) @ X

@@ -9,7 +9,7 @@ from fastml._arrays import Array
 from fastml._jit.decorators import as_helper, helper, native
 from fastml._jit.pointers import at
 from fastml._linear._loops import shuffling
-from fastml._linear._loops.margins import SHRUNK, CoordinateState, MarginRows
+from fastml._linear._loops.margins import SHRUNK, CoordinateState, MarginRows, StepRule
 from fastml._linear._loops.simplex import LabelledRows
 
 # The rows that are not shrunk, those of them that are urgent, the next row's place, the steps left
@@ -54,8 +54,6 @@ def _end_epoch(state: CoordinateState, epochs: Epochs) -> float:
     gaps, largest_move = epochs.sums[0], epochs.sums[1]
     passes = numbers[PASSES] + max(_CHEAPEST_EPOCH, epochs.sums[2] / len(order))
     epochs.sums[2] = 0.0
-    for row in range(len(state.lengths) if numbers[PASSES] < _PLAIN_PASSES <= passes else 0):
-        state.lengths[row] /= epochs.over_relaxation
     kept, gained = 0, 0.0
     for place in range(counts[ACTIVE]):
         row = order[kept] = order[place]
@@ -119,7 +117,8 @@ def run_epochs(
                 coefs[output, constant] += state.bias * slope
         for output in range(len(coefs)):
             before[output] = coefs[output, constant]
-        rows.take_steps(X, order[first:stop], state, numbers[SLACK], sums)
+        share = 1.0 if numbers[PASSES] < _PLAIN_PASSES else 1 / epochs.over_relaxation
+        rows.take_steps(X, order[first:stop], state, StepRule(numbers[SLACK], share), sums)
         for output in range(len(coefs) if state.bias else 0):
             totals[output] += (coefs[output, constant] - before[output]) / state.bias
         counts[_PLACE], most_steps = stop if stop < size else 0, most_steps - (stop - first)

@@ -10,6 +10,7 @@ Vectors with a number per row are padded with zeros to whole groups of ROW_LANES
 loss, whatever their cost.
 """
 
+from math import copysign
 from typing import NamedTuple
 
 from fastml._algebra._loops.rows import ROW_BYTES, Rows, add_row, prefetch_row, row_dot
@@ -35,6 +36,7 @@ _ONE_LANE = 8  # bytes
 ROWS_AHEAD = 3  # rows fetched early; wide ones take long
 LEAST_SMOOTHING = 1e-200  # an empty row's dual goes straight to its limit
 SHRUNK = -1.0
+_LONG_STREAK, _LONGEST_STREAK = 16, 500  # steps; between them, the steps grow ever longer
 
 
 @with_compiled_methods
@@ -53,9 +55,9 @@ class MarginRows(NamedTuple):
     opposite_bound: float
 
     def take_steps(
-        self, X: Rows, order: Array, state: "CoordinateState", slack: float, sums: Array
+        self, X: Rows, order: Array, state: "CoordinateState", rule: "StepRule", sums: Array
     ) -> None:
-        _coordinate_steps(X, order, self, state, slack, sums)
+        _coordinate_steps(X, order, self, state, rule, sums)
 
 
 class RowState(NamedTuple):
@@ -69,21 +71,28 @@ class RowState(NamedTuple):
 
 
 class CoordinateState(NamedTuple):
-    """`lengths` are the rows' squared norms, or less to over-relax the steps.
-
-    `bias` is the squared constant feature. `gains` has about twice what each row's last step
-    gained, or SHRUNK. With several outputs, `rivals` marks each row's classes that are not shrunk,
-    and `listed` has room for one row's.
-    """
+    """`lengths` are the rows' squared norms, and `bias` is the squared constant feature."""
 
     lengths: Array
     bias: float
     features: int
     coefs: Array
     duals: Array
-    gains: Array
-    rivals: Array
-    listed: Array
+    gains: Array  # about twice what each row's last step gained, or SHRUNK
+    streaks: Array  # with one output: each row's latest steps in one direction, with their sign
+    rivals: Array  # with several: marks each row's classes that are not shrunk
+    listed: Array  # room for one row's rivals
+
+
+class StepRule(NamedTuple):
+    """A row that would not move even if its score were off by `slack` is shrunk.
+
+    A step takes its row's curvature times `curvature_share`. Any share over a half still lowers
+    the objective, and one under 1 over-relaxes the step.
+    """
+
+    slack: float
+    curvature_share: float
 
 
 @inlined
@@ -229,15 +238,14 @@ def curvature_changes(
 
 @helper
 def _coordinate_steps(
-    X: Rows, order: Array, margin: MarginRows, state: CoordinateState, slack: float, sums: Array
+    X: Rows, order: Array, margin: MarginRows, state: CoordinateState, rule: StepRule, sums: Array
 ) -> None:
     """Take a step in the dual of each row in `order`.
 
-    A row that would not move even if its score were off by `slack` is shrunk.
     sums[0] adds up the rows' gaps as they are met, and sums[1] is the largest move of a score,
     before any over-relaxation. sums[2] counts the work, in steps with nothing shrunk.
     """
-    lengths, bias, features, coefs, duals, gains, _, _ = state
+    (lengths, bias, features, coefs, duals, gains, streaks, _, _), (slack, share) = state, rule
     coef, intercept, last = at(coefs, 0), coefs[0, features], len(order) - 1
     for place in range(len(order)):
         row, soon = order[place], order[min(place + ROWS_AHEAD, last)]
@@ -246,7 +254,10 @@ def _coordinate_steps(
         cost, old = margin.costs[row * margin.cost_step], filled(coef, duals[0, row], _ONE_LANE)
         target = filled(coef, margin.targets[row], _ONE_LANE)
         residual = target - (row_dot(X, row, coef) + intercept)
-        smoothing = max(cost * (lengths[row] + bias), LEAST_SMOOTHING)
+        # Rows that contradict each other push their duals the same way, step after step.
+        streak = min(abs(streaks[row]), _LONGEST_STREAK)
+        own_share = 0.5 + 1 / streak if streak > _LONG_STREAK else share
+        smoothing = max(cost * (lengths[row] + bias) * own_share, LEAST_SMOOTHING)
         sums[0] += cost * total(
             _loss(margin, target, residual) - _dual_value(margin, residual, old)
         )
@@ -255,6 +266,7 @@ def _coordinate_steps(
         gains[row] = cost * move * move * (smoothing + margin.diagonal)
         if move != 0:
             duals[0, row] = new
+            streaks[row] = copysign(1 + streak * (move * streaks[row] > 0), move)
             add_row(X, row, cost * move, coef)
             intercept += cost * move * bias
             sums[1] = max(sums[1], abs(move) * (smoothing + margin.diagonal))

@@ -17,6 +17,7 @@ from fastml._linear._loops.margins import (
     SHRUNK,
     CoordinateState,
     RowState,
+    StepRule,
 )
 from fastml._runtime._loops.sharing import Part, shared
 
@@ -29,9 +30,9 @@ class LabelledRows(NamedTuple):
     costs: Array
 
     def take_steps(
-        self, X: Rows, order: Array, state: CoordinateState, slack: float, sums: Array
+        self, X: Rows, order: Array, state: CoordinateState, rule: StepRule, sums: Array
     ) -> None:
-        _coordinate_steps(X, order, self, state, slack, sums)
+        _coordinate_steps(X, order, self, state, rule, sums)
 
 
 class CurvedRows(NamedTuple):
@@ -161,11 +162,11 @@ def add_hessian_times(
 
 @helper
 def _coordinate_steps(
-    X: Rows, order: Array, rows: LabelledRows, state: CoordinateState, slack: float, sums: Array
+    X: Rows, order: Array, rows: LabelledRows, state: CoordinateState, rule: StepRule, sums: Array
 ) -> None:
     """As in `margins`. A step sees only the row's own class, listed first, and its rivals."""
-    lengths, bias, features, coefs, duals, gains, rivals, listed = state
-    (classes, width), last = coefs.shape, len(order) - 1
+    lengths, bias, features, coefs, duals, gains, _, rivals, listed = state
+    (classes, width), last, (slack, share) = coefs.shape, len(order) - 1, rule
     scores, old, new = at(sums, SUMS), at(sums, SUMS + classes), at(sums, SUMS + 2 * classes)
     for place in range(len(order)):
         row, soon = order[place], order[min(place + ROWS_AHEAD, last)]
@@ -193,7 +194,7 @@ def _coordinate_steps(
             continue
         loss, dual_value = _loss_and_dual_value(0, scores, old, 1, count)
         sums[0] += cost * (loss - dual_value)
-        smoothing, gains[row] = max(cost * (lengths[row] + bias), LEAST_SMOOTHING), 0.0
+        smoothing, gains[row] = max(cost * (lengths[row] + bias) * share, LEAST_SMOOTHING), 0.0
         _best_dual(0, scores, old, 1, count, smoothing, new)
         for k in range(count):
             coef, move = at(coefs, listed[k] * width), new[k] - old[k]
