@@ -72,7 +72,7 @@ def _end_epoch(state: CoordinateState, epochs: Epochs) -> float:
 
 @helper
 def _pick_urgent(state: CoordinateState, epochs: Epochs, count: int, least_gain: float) -> None:
-    """Among the first rows. They keep their order, so that each steps after its rivals have."""
+    """Among the first rows. They keep their order, so that two that conflict take turns."""
     order, counts, kept = epochs.order, epochs.counts, 0
     for place in range(count if least_gain > 0 else 0):
         row = order[place]
