@@ -89,7 +89,7 @@ def files() -> dict[str, Any]:
         np.save(path := f"{folder}/mapped.npy", X.astype(np.float32))
         X, mapped = np.load(path, mmap_mode="r"), {}
         for model in fastml.LinearSVC(loss="hinge"), fastml.LinearSVR(), fastml.GDRegressor():
-            model.fit(X[:9999], y[:9999] > 0)
+            model.fit(X, y > 0)  # or the compiler's memory would be counted
             mapped[repr(model)] = traced(partial(model.fit, X, y > 0))[1]
 
         table = np.lib.format.open_memmap(
