@@ -29,7 +29,7 @@ _MOST_CURVATURE = 30  # of a squared loss in the average weight; on tall rows, p
 _INTERCEPT_LENGTH = 0.05  # of a short row's squared length
 _LOSS_OVER_PROXIMAL = 20  # in curvature; a stronger proximal term would itself slow the intercept
 _OVER_RELAXATION = 1.5  # any factor under 2 still lowers the objective
-_URGENCY = 4  # of the rows, at most one in so many can gain that much more than their mean
+_URGENCY = 4  # times the mean gain, so that at most a quarter of the rows become urgent
 
 
 def solve_by_coordinates(

@@ -96,7 +96,7 @@ def solve(
     del loss
     coefs = monitor.coefs[:, : design.features + 1]
     spoils = outcome is Outcome.CONVERGED and _intercept_spoils(
-        examples, task, coefs, monitor.lowest - task.penalty.of(coefs), offsets
+        examples, task, coefs, monitor.lowest, offsets
     )
     return Result(coefs, duals, monitor.iterations, monitor.gap, outcome, spoils)
 
@@ -168,16 +168,18 @@ def _rough(task: Task, start: Start) -> Task:
 
 
 def _intercept_spoils(
-    examples: Examples, task: Task, coefs: Array, value: float, offsets: Callable[[], ColumnOffsets]
-) -> bool:
+    examples: Examples, task: Task, coefs: Array, objective: float,
+    offsets: Callable[[], ColumnOffsets],
+) -> bool:  # fmt: skip
     """Whether a free intercept gives a much lower loss. That fit is made only if it might."""
     penalty, threshold = task.penalty, _SPOILED * task.baseline.loss
+    value = objective - penalty.of(coefs)
     if penalty.scaling is None or penalty.free_intercept or value <= threshold:
         return False
     # By convexity the gain is at most the penalty's slope in the intercept times the distance that
     # it would go, which is long only if the target or some column is far from zero. No better
     # model's penalty exceeds this objective, which limits its weights.
-    objective, far = value + penalty.of(coefs), offsets()
+    far = offsets()
     longest_weights = objective if penalty.l1 else math.sqrt(2 * objective)
     distance = abs(task.baseline.mean) + min(
         3 * task.baseline.deviation * far.in_deviations, longest_weights * far.length

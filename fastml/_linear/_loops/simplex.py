@@ -172,12 +172,8 @@ def _coordinate_steps(
         row, soon = order[place], order[min(place + ROWS_AHEAD, last)]
         prefetch_row(X, soon, order[min(place + 2 * ROWS_AHEAD, last)])
         prefetch(at(rivals, 0), soon * classes)
-        is_rival, cost, listed[0], count = (
-            at(rivals, row * classes),
-            rows.costs[row],
-            rows.labels[row],
-            1,
-        )
+        is_rival, cost = at(rivals, row * classes), rows.costs[row]
+        listed[0], count = rows.labels[row], 1
         for k in range(classes):
             listed[count] = k
             count += is_rival[k] & (k != listed[0])
