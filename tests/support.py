@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 import tracemalloc
 from contextlib import redirect_stderr, redirect_stdout
 from itertools import combinations
@@ -158,3 +159,10 @@ def run_python(code, seconds=300, **environment):
     )  # fmt: skip
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.001)

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastml._arrays import Array, address_of, aligned_empty, round_up, row_blocks
 from fastml._runtime.clock import now
-from fastml._runtime.helper_threads import HelperThreads
+from fastml._runtime.helper_threads import AbandonedError, HelperThreads
 from fastml._runtime.thread_count import thread_count
 
 Task = TypeVar("Task")
@@ -31,10 +31,6 @@ _MOST_GROUPS, _SUMS_AT_ONCE = 16, 1 << 17  # partial sums, and the numbers in al
 _MOST_UNITS, _SHORT_TASK = 64, 4_000_000  # the same for a shared loop, and each one's cycles
 _APART = 16  # numbers between two threads' sums, or they would fight over a cache line
 _CYCLES_PER_SUM = 30  # of work, to repay clearing and adding one number of a partial sum
-
-
-class _AbandonedError(Exception):
-    """Ends a thread's work after another thread has failed or been interrupted."""
 
 
 def _shortening_slices(rows: int, threads: int, shortest: int, longest: int) -> list[slice]:
@@ -84,6 +80,10 @@ class ThreadPool:
         return self._size
 
     @property
+    def _threads_at_hand(self) -> int:
+        return self.size
+
+    @property
     def out_of_time(self) -> bool:
         return now() >= self.deadline
 
@@ -103,7 +103,7 @@ class ThreadPool:
 
     def checkpoint(self) -> None:
         if self._stop is not None and self._stop.is_set():
-            raise _AbandonedError
+            raise AbandonedError
         if self.between_tasks is not None:
             self.between_tasks()
 
@@ -120,7 +120,7 @@ class ThreadPool:
         if cycles < 2 * _WORTH_A_THREAD or self._cycles_so_far < _WORTH_STARTING or rows == 1:
             work(slice(0, rows))
             return
-        threads = min(self.size, int(cycles / _WORTH_A_THREAD))
+        threads = min(self._threads_at_hand, int(cycles / _WORTH_A_THREAD))
         shortest, longest = (
             max(fewest, math.ceil(task / cycles_per_row))
             for task in (_WORTH_A_THREAD, _LONGEST_TASK)
@@ -132,20 +132,24 @@ class ThreadPool:
         cycles_per_row: float, fewest: int = _FEWEST_ROWS, scratch_bytes: int = 0,
     ) -> None:  # fmt: skip
         """As `over_rows`, for a `shared` loop. Its parts cost far less to hand out."""
-        cycles = rows * cycles_per_row
+        cycles, units = rows * cycles_per_row, -(-rows // fewest)
         is_alone = self._n_jobs == 1 or cycles < 2 * _SHORTEST_PART
-        line = 0 if is_alone else self._line_for(cycles, -(-rows // fewest), scratch_bytes)
+        line = 0 if is_alone else self._line_for(cycles, units, scratch_bytes)
         if not (line or scratch_bytes) and cycles < _LONGEST_TASK:
             loop((0, 1, 0, rows, rows + 1, 0, 0), arguments)
             return
-        own = aligned_empty((1 if line else 1 + scratch_bytes,), np.uint8)
-        threads, cycles_per_row = self._size if line else 1, max(1.0, cycles_per_row)
+        top, cycles_per_row = 0, max(1.0, cycles_per_row)
         unit = fewest * math.ceil(_SHORTEST_PART / (fewest * cycles_per_row))
-        step = threads * round_up(math.ceil(_LONGEST_TASK / cycles_per_row), unit)
-        for top in range(0, rows, step):
+        longest = round_up(math.ceil(_LONGEST_TASK / cycles_per_row), unit)
+        own = aligned_empty((1 if line and rows <= longest else 1 + scratch_bytes,), np.uint8)
+        while top < rows:
             self.checkpoint()
-            parts, stop = 2 * threads if line else 1, min(rows, top + step)
+            if top:  # helpers may have fallen asleep, or come free
+                line = self._line_for(cycles, units, scratch_bytes)
+            threads = self._threads_at_hand if line else 1
+            parts, stop = 2 * threads if line else 1, min(rows, top + threads * longest)
             loop((line, parts, top, stop, unit, address_of(own), 0), arguments)
+            top = stop
 
     def add_up(
         self, loop: Callable[..., None], arguments: tuple[object, ...], rows: int,
@@ -156,18 +160,17 @@ class ThreadPool:
         groups = max(1, min(_MOST_UNITS, int(cycles / (_SHORTEST_PART + _CYCLES_PER_SUM * size))))
         unit = max(1, min(math.ceil(rows / groups), int(_SHORT_TASK / cycles_per_row)))
         sums = np.zeros((groups, size + _APART))
-        line = self._line_for(cycles, groups, 0)
-        parts, address = 2 * self._size if line else 1, address_of(sums)
         for top in range(0, rows, step := groups * unit):
             self.checkpoint()
-            stop = min(rows, top + step)
-            loop((line, parts, top, stop, unit, address, sums.strides[0]), arguments)
+            line = self._line_for(cycles, groups, 0)
+            parts, stop = 2 * self._threads_at_hand if line else 1, min(rows, top + step)
+            loop((line, parts, top, stop, unit, address_of(sums), sums.strides[0]), arguments)
         return sums[0, :size] if groups == 1 else np.add.reduce(sums)[:size]
 
     def _line_for(self, cycles: float, units: int, scratch_bytes: int) -> int:
         """Where to post a shared loop, or 0. Only a long one starts or wakes helpers."""
         self._cycles_so_far += cycles
-        if units < 2 or self._cycles_so_far < _WORTH_STARTING:
+        if units < 2 or self._cycles_so_far < _WORTH_STARTING or self._threads_at_hand < 2:
             return 0
         helpers = self._start_helpers(min(int(cycles / _WORTH_A_THREAD), units - 1))
         return self._helpers.idle.line_for(helpers, scratch_bytes) if self._helpers else 0
@@ -205,17 +208,18 @@ class ThreadPool:
     def share_out(
         self, work: Callable[[Task, "ThreadPool"], object], tasks: Sequence[Task], most: int
     ) -> None:
-        """Run at most `most` tasks at once, giving each an equal share of the threads and time.
+        """Run at most `most` tasks at once, on equal shares of the time. Other threads help them.
 
         `work` returns True if its time ran out. It is called again, to go on, if others left some.
         """
-        at_once = 1 + self._start_helpers(min(most, len(tasks)) - 1)
+        wanted = min(most, len(tasks))
+        at_once = 1 + (wanted > 1 and self._start_helpers(min(wanted, self.size) - 1))
         unfinished: list[Task] = []
 
         def with_share(place: int) -> None:
             seconds = (self.deadline - now()) * min(1, at_once / (len(tasks) - place))
             if at_once > 1:
-                with ThreadPool(self.size // at_once, seconds, self._stop) as share:
+                with _Share(self, at_once, seconds) as share:
                     cut_short = work(tasks[place], share)
             else:
                 with self.until(now() + seconds):
@@ -224,7 +228,7 @@ class ThreadPool:
                 unfinished.append(tasks[place])
 
         if at_once > 1:
-            self.each(with_share, range(len(tasks)), at_once)
+            self._each(with_share, range(len(tasks)), at_once - 1, then_helps=True)
         else:
             for place in range(len(tasks)):
                 with_share(place)
@@ -233,7 +237,12 @@ class ThreadPool:
 
     def each(self, work: Callable[[Task], None], tasks: Sequence[Task], most: int = 0) -> None:
         """Call `work` on every task, in no fixed order. The first failure stops the rest."""
-        helpers = self._start_helpers(min(most or len(tasks), len(tasks)) - 1)
+        self._each(work, tasks, self._start_helpers(min(most or len(tasks), len(tasks)) - 1))
+
+    def _each(
+        self, work: Callable[[Task], None], tasks: Sequence[Task], helpers: int,
+        then_helps: bool = False,
+    ) -> None:  # fmt: skip
         if not helpers or self._helpers is None:
             for task in tasks:
                 self.checkpoint()
@@ -253,12 +262,12 @@ class ThreadPool:
                 stop.set()
 
         try:
-            self._helpers.run(drain, helpers)
+            self._helpers.run(drain, helpers, then_helps)
         except BaseException:
             stop.set()
             raise
         if failures:
-            raise next((f for f in failures if not isinstance(f, _AbandonedError)), failures[0])
+            raise next((f for f in failures if not isinstance(f, AbandonedError)), failures[0])
 
     def map(
         self, work: Callable[[Task], Result], tasks: Sequence[Task], most: int = 0
@@ -295,9 +304,37 @@ class ThreadPool:
         """Returns how many of them there are to be had."""
         if wanted < 1 or self._closed or self.size < 2:
             return 0
-        most = min(self._size - 1, _MOST_HELPERS)
-        self._helpers = self._helpers or HelperThreads(most)
-        return self._helpers.start(min(wanted, most))
+        self._helpers = self._helpers or HelperThreads(min(self._size - 1, _MOST_HELPERS))
+        return self._helpers.start(wanted)
+
+
+class _Share(ThreadPool):
+    """The pool of one task of `share_out`. Its helpers are the threads that have no such task.
+
+    Its `size`, by which memory is planned, is its fair share of them.
+    """
+
+    def __init__(self, whole: ThreadPool, at_once: int, seconds: float) -> None:
+        super().__init__(None, seconds, whole._stop)
+        assert whole._helpers
+        self._size, self._helpers = whole.size // at_once, whole._helpers
+        self._is_nested = threading.get_ident() in self._helpers.engaged
+        self._helpers.engaged.add(threading.get_ident())
+
+    def __exit__(self, *_: object) -> None:
+        if self._helpers and not self._is_nested:
+            self._helpers.engaged.discard(threading.get_ident())
+        self._stop = self._helpers = None
+
+    @property
+    def _threads_at_hand(self) -> int:
+        return 1 + self._helpers.spare if self._helpers else 1
+
+    def _start_helpers(self, wanted: int) -> int:
+        if wanted < 1 or not self._helpers or not self._helpers.spare:
+            return 0
+        engaged = len(self._helpers.engaged)  # each of which may want as many
+        return max(0, min(wanted, 1 + self._helpers.start(engaged * (1 + wanted) - 1) - engaged))
 
 
 CALLING_THREAD = ThreadPool(1)

@@ -20,7 +20,7 @@ from fastml._linear.losses import MarginLoss
 from fastml._runtime import idle_threads
 from fastml._runtime._loops import sharing
 from fastml._runtime.threads import CALLING_THREAD, ThreadPool
-from tests.support import exact_gram, text_like
+from tests.support import exact_gram, text_like, wait_until
 
 
 def count_visits(pool, rows, cycles=1e5, fewest=1):
@@ -29,13 +29,6 @@ def count_visits(pool, rows, cycles=1e5, fewest=1):
     X.flags.writeable = False
     pool.run(add_dots, (X, np.arange(rows), np.eye(1, 32)[0], sums), rows, cycles, fewest)
     return sums / X[:, 0]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
 
 
 @settings(max_examples=60, deadline=None)
@@ -130,6 +123,34 @@ def test_a_long_loop_returns_to_python_between_batches():
         pool.between_tasks = lambda: checks.append(1)
         assert_array_equal(count_visits(pool, 1000, cycles=1e7), 1)
     assert len(checks) >= 100
+
+
+def test_a_helper_that_falls_asleep_between_batches_is_woken():
+    waits = []
+
+    def once_asleep():
+        idle = pool._helpers.idle
+        wait_until(lambda: idle._asleep == {1})
+        waits.append(idle.table[1, sharing.WAITS])
+
+    with ThreadPool(2) as pool:
+        pool.between_tasks = once_asleep
+        assert_array_equal(count_visits(pool, 20, cycles=1e7), 1)
+    assert len(set(waits[1:])) == len(waits[1:]) == 4  # it is woken after each check but the first
+
+
+@pytest.mark.parametrize(("threads", "tasks"), [(2, 3), (5, 2), (6, 4)])
+def test_tasks_that_are_shared_out_may_post_loops_and_share_out_again(threads, tasks):
+    sizes, visits = np.random.default_rng(0).integers(1, 500, (tasks, 3, 40)), []
+
+    def inner(own, share):
+        visits.extend(share.map(lambda rows: count_visits(share, rows, 1e6), own.tolist()))
+
+    with ThreadPool(threads) as pool:
+        pool.share_out(lambda own, share: share.share_out(inner, own, 3), sizes, tasks)
+        assert not pool._helpers.engaged
+        assert pool._helpers.idle.places <= threads
+    assert_array_equal(np.concatenate(visits), np.ones(sizes.sum()))
 
 
 @pytest.mark.parametrize("rows", [1, 999, 40_000, 700_001])

@@ -20,7 +20,7 @@ from fastml._runtime import thread_count as counting
 from fastml._runtime.progress_bar import ProgressBar
 from fastml._runtime.thread_count import thread_count
 from fastml._runtime.threads import ThreadPool, _shortening_slices
-from tests.support import blobs
+from tests.support import blobs, wait_until
 
 
 @pytest.fixture
@@ -130,6 +130,24 @@ def test_helpers_work_beside_the_caller():
     assert sorted(places) == [0, 1, 2]
 
 
+@pytest.mark.parametrize("on_the_caller", [True, False])
+@pytest.mark.parametrize("threads", [2, 5])
+def test_every_thread_helps_the_last_task(threads, on_the_caller):
+    both, everyone = threading.Barrier(2, timeout=60), threading.Barrier(threads, timeout=60)
+    caller, places = threading.current_thread(), []
+
+    def work(_, share):
+        both.wait()
+        assert share.size == threads // 2
+        if (threading.current_thread() is caller) == on_the_caller:
+            wait_until(lambda: share._threads_at_hand == threads)
+            places.extend(share.map(lambda _: everyone.wait(), range(threads)))
+
+    with ThreadPool(threads) as pool:
+        pool.share_out(work, "ab", 2)
+    assert sorted(places) == list(range(threads))
+
+
 def test_a_closed_pool_works_on_the_calling_thread(monkeypatch):
     with ThreadPool(3) as pool, pytest.raises(ZeroDivisionError):
         pool.each(lambda task: 1 / task, range(3))
@@ -183,7 +201,23 @@ def test_results_come_in_the_order_of_their_tasks():
         assert pool.map(square, range(6)) == [0, 1, 4, 9, 16, 25]
 
 
-def interrupt_a_pool(step):
+def short_tasks(pool, tasks):
+    pool.each(abs, range(tasks))
+
+
+def tasks_that_the_caller_helps(pool, tasks):
+    caller = threading.current_thread()
+
+    def work(_, share):
+        time.sleep(0.0003)
+        if threading.current_thread() is not caller:
+            time.sleep(0.001)
+            share.each(time.sleep, [0.0005] * 4)
+
+    pool.share_out(work, range(tasks), tasks)
+
+
+def interrupt_a_pool(step, use):
     """At this line of those that the calling thread runs in the pool's own code."""
     lines, pool = itertools.count(), ThreadPool(4)
 
@@ -200,19 +234,21 @@ def interrupt_a_pool(step):
         with suppress(KeyboardInterrupt), pool:
             sys.settrace(interrupt)
             for tasks in itertools.cycle([2, 3, 4]):
-                pool.each(abs, range(tasks))
+                use(pool, tasks)
                 time.sleep(0.001)  # so that the helpers sleep again
 
     (caller := threading.Thread(target=work, daemon=True)).start()
     caller.join(20)
+    assert not caller.is_alive(), step
 
 
-def test_ctrl_c_anywhere_in_the_bookkeeping_leaves_no_helper_waiting(monkeypatch, request):
+@pytest.mark.parametrize("use", [short_tasks, tasks_that_the_caller_helps])
+def test_ctrl_c_anywhere_in_the_bookkeeping_leaves_no_helper_waiting(monkeypatch, request, use):
     started, _ = allow_threads(monkeypatch, 8)
     request.addfinalizer(gc.enable)
     gc.disable()  # or an older pool's finaliser could swallow the interrupt
     for step in range(300):
-        interrupt_a_pool(step)
+        interrupt_a_pool(step, use)
         for thread in started:
             thread.join(10)
             assert not thread.is_alive(), step
