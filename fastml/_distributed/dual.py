@@ -71,5 +71,5 @@ class OnPartitions:
             solutions,
             pairs=ClassPairs(pairs.labels[rows], pairs.names),
             coefficients=solutions.coefficients[:, rows],
-        ).exact_fit(operator.training_set(rows))
+        ).exact_fit(operator.training_set(rows), self._examples.design.pool)
         return replace(fit, support=numbers[used[rows[fit.support]]])

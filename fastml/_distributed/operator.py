@@ -105,7 +105,7 @@ class PartitionedOperator(KernelOperator):
     def in_float32(self) -> KernelOperator | None:
         return self._float32_copy
 
-    def feature_rows(self, rows: Array) -> Matrix:
+    def feature_rows(self, rows: Array, pool: ThreadPool) -> Matrix:
         return self._form.table(self._held.vectors(rows))
 
     def training_set(self, rows: Array) -> TrainingSet:

@@ -65,7 +65,7 @@ def solve_primal(problem: Problem, context: Context) -> Solution | None:
     """With feasible variables, and an unknown gap. None if it is of no use."""
     targets, bounds = problem.linear, problem.bounds()
     is_hinge = not problem.low[problem.high > 0].any()
-    design = Design(context.operator.feature_rows(problem.rows), context.pool)
+    design = Design(context.operator.feature_rows(problem.rows, context.pool), context.pool)
     task = Task(
         title="primal",
         loss=EpsilonInsensitive(1.0, 0.0, problem.epsilon, squared=False, one_sided=is_hinge),

@@ -240,7 +240,8 @@ class DualSolver:
 
     def _solve_in_feature_space(self, tol: float) -> Solution:
         problem, budget, self._in_feature_space = self.problem, self._context.budget, True
-        X, unshrunk = self._context.operator.feature_rows(problem.rows), self._method.unshrunk
+        X = self._context.operator.feature_rows(problem.rows, budget.pool)
+        unshrunk = self._method.unshrunk
         method = InteriorPoint(
             X, unshrunk.variables, problem.linear, problem.fixed_mass, budget.pool
         )

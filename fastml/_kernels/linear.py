@@ -12,7 +12,7 @@ from fastml._kernels.functions import LINEAR
 from fastml._kernels.named import NamedOperator
 from fastml._kernels.operator import KernelOperator
 from fastml._kernels.points import Points, as_points, padded
-from fastml._kernels.tables import centred_columns, dense_if_full, used_columns
+from fastml._kernels.tables import centred_columns, dense_if_full, gathered_rows, used_columns
 from fastml._runtime.threads import ThreadPool
 
 
@@ -33,12 +33,12 @@ class LinearOperator(NamedOperator):
         self._axes, self.worth_caching, self.features = axes, False, rows.shape[1]
 
     @classmethod
-    def for_training(cls, X: Matrix, *, centred: bool) -> "LinearOperator":
+    def for_training(cls, X: Matrix, pool: ThreadPool, *, centred: bool) -> "LinearOperator":
         X, width, used = dense_if_full(X), X.shape[1], None
         if sp.issparse(X):
             used, X = used_columns(X)
-        X, centre = centred_columns(X) if centred else (X, np.zeros(X.shape[1]))
-        (points,) = as_points(LINEAR.formula, X)
+        X, centre = centred_columns(X, pool) if centred else (X, np.zeros(X.shape[1]))
+        (points,) = as_points(LINEAR.formula, X, pool=pool)
         return cls(points, points, Axes(width, used, centre))
 
     def add_product(
@@ -59,8 +59,10 @@ class LinearOperator(NamedOperator):
     def mean_squared_length(self) -> float:
         return float(self._rows.norms.mean())
 
-    def feature_rows(self, rows: Array) -> Matrix:
-        return self._rows.given[rows]
+    def feature_rows(self, rows: Array, pool: ThreadPool) -> Matrix:
+        X = self._rows.given
+        is_all = len(rows) == X.shape[0] and (rows[:-1] < rows[1:]).all()
+        return X if is_all else gathered_rows(X, rows, pool)
 
     def in_float32(self) -> None:
         return None
@@ -72,13 +74,15 @@ class LinearOperator(NamedOperator):
 
         `known` holds the weights of the models that were solved in feature space.
         """
-        (width, used, centre), weights = self._axes, coefficients @ self._rows.given[rows]
+        X, parts = self._rows.given, (coefficients.data, rows[coefficients.indices])
+        of_all_rows = sp.csr_array((*parts, coefficients.indptr), (len(intercepts), X.shape[0]))
+        (width, used, centre), weights = self._axes, of_all_rows @ X
         if known:
             weights = as_dense(weights)
             weights[list(known)] = list(known.values())
         intercepts = intercepts - (weights * centre).sum(axis=1)
         if used is not None:
             narrow = sp.csr_array(weights).sorted_indices()
-            parts = narrow.data, used[narrow.indices], narrow.indptr
-            weights = sp.csr_array(parts, shape=(len(intercepts), width))
+            entries = narrow.data, used[narrow.indices], narrow.indptr
+            weights = sp.csr_array(entries, shape=(len(intercepts), width))
         return weights, intercepts

@@ -174,8 +174,8 @@ class KernelOperator(ABC):
         """The rows, for compiled code to use, if they are dense."""
         return None
 
-    def feature_rows(self, rows: Array) -> Matrix:
-        """Vectors whose dot products are the kernel values."""
+    def feature_rows(self, rows: Array, pool: ThreadPool) -> Matrix:
+        """Vectors whose dot products are the kernel values. They must not be modified."""
         raise NotImplementedError
 
     def first_equal_rows(self, targets: Array) -> Array | None:

@@ -5,7 +5,7 @@ import scipy.sparse as sp
 
 from fastml._algebra.equal_keys import first_equal, repeated_share
 from fastml._algebra.hashed_features import HASHED_FROM
-from fastml._arrays import Array, Matrix, as_dense, row_blocks, thinned
+from fastml._arrays import Array, Matrix, UserInput, as_dense, row_blocks, take_rows, thinned
 from fastml._kernels._loops.sparse import LARGEST_COUNT
 from fastml._runtime.memory import affordable
 from fastml._runtime.threads import ThreadPool
@@ -18,6 +18,7 @@ _SPARSE_BELOW = 0.12  # share of nonzeros, below which a wide table is faster sp
 _WORTH_CONVERTING = 1000  # rows
 # The same for zeros and ones, whose overlaps are counted. Narrower ones slow many classes down.
 _BINARY_SPARSE_BELOW, _BINARY_ROWS, _BINARY_NARROW = 0.4, 5000, 80
+_CYCLES_TO_COPY = 8  # a value, to fresh memory
 _WORTH_MERGING = 0.03  # share of repeated rows
 
 
@@ -72,11 +73,30 @@ def used_columns(X: sp.csr_array) -> tuple[Array, sp.csr_array]:
     return columns, sp.csr_array((X.data, indices, X.indptr), shape=(X.shape[0], len(columns)))
 
 
-def centred_columns(X: Matrix) -> tuple[Matrix, Array]:
+def gathered_rows(X: UserInput, rows: Array, pool: ThreadPool) -> UserInput:
+    """`take_rows` on all threads."""
+    if not (type(X) is np.ndarray and X.ndim == 2 and X.flags.c_contiguous):
+        return take_rows(X, rows)
+    out = np.empty((len(rows), X.shape[1]), X.dtype)
+
+    def work(part: slice) -> None:
+        X.take(rows[part], 0, out[part], "clip")  # any other mode goes through a buffer
+
+    pool.over_rows(work, len(rows), _CYCLES_TO_COPY * X.shape[1])
+    return out
+
+
+def centred_columns(X: Matrix, pool: ThreadPool) -> tuple[Matrix, Array]:
     """X less a typical row, and that row. Of a sparse table, only full columns move."""
     centre = thinned(X).mean(axis=0)
     if isinstance(X, np.ndarray):
-        return X - centre, centre
+        out = np.empty(X.shape)
+
+        def work(part: slice) -> None:
+            np.subtract(X[part], centre, out=out[part])
+
+        pool.over_rows(work, len(X), _CYCLES_TO_COPY * X.shape[1])
+        return out, centre
     centre *= np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0]
     data = X.data - centre[X.indices] if centre.any() else X.data
     return sp.csr_array((data, X.indices, X.indptr), shape=X.shape), centre

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from fastml._arrays import Array, Matrix, UserInput, count_rows, take_rows, thinned
+from fastml._arrays import Array, Matrix, UserInput, count_rows, thinned
 from fastml._kernels.functions import Kernel, is_named
 from fastml._kernels.linear import LinearOperator
 from fastml._kernels.named import NamedOperator
 from fastml._kernels.operator import KernelOperator
 from fastml._kernels.supplied import PROBED_ROWS, CallableOperator, PrecomputedOperator
-from fastml._kernels.tables import fastest_form
+from fastml._kernels.tables import fastest_form, gathered_rows
 from fastml._runtime.memory import require_memory
 from fastml._runtime.threads import CALLING_THREAD, ThreadPool
 
@@ -42,17 +42,19 @@ class TrainingSet:
         """`centred` allows what `LinearOperator` describes."""
         if kernel.kind == "precomputed":
             return cls(kernel, X, numbers, PrecomputedOperator(X, numbers))
-        used = X if len(numbers) == count_rows(X) else take_rows(X, numbers)
+        used = X if len(numbers) == count_rows(X) else gathered_rows(X, numbers, pool)
         if callable(kernel.kind):
             return cls(kernel, X, numbers, CallableOperator(kernel.kind, used, used))
         if kernel.kind == "linear":
-            return cls(kernel, X, numbers, LinearOperator.for_training(used, centred=centred))
+            return cls(kernel, X, numbers, LinearOperator.for_training(used, pool, centred=centred))
         return cls(kernel, X, numbers, NamedOperator.of(kernel, fastest_form(used), pool))
 
-    def vectors(self, rows: Array) -> UserInput:
+    def vectors(self, rows: Array, pool: ThreadPool) -> UserInput:
         """These rows of the operator, as a `KernelModel` keeps them."""
         numbers = self.numbers[rows]
-        return numbers if self.kernel.kind == "precomputed" else take_rows(self.X, numbers)
+        return (
+            numbers if self.kernel.kind == "precomputed" else gathered_rows(self.X, numbers, pool)
+        )
 
     def warn_if_asymmetric(self) -> None:
         if is_named(kind := self.kernel.kind):

@@ -67,7 +67,7 @@ class Statement(NamedTuple):
         solver = ExactSolver(problem, training.operator, bounds[None], np.ones(1), settings, start)
         solutions = solver.solve(pool, calibration)[0][0]
         sigmoids = calibration.sigmoids(solutions.cut_short, pool) if calibration else None
-        return solutions.exact_fit(training, sigmoids)
+        return solutions.exact_fit(training, pool, sigmoids)
 
 
 class ExactSolver:

@@ -12,6 +12,7 @@ from fastml._kernels.model import KernelFit, KernelModel, by_pair
 from fastml._kernels.training_set import TrainingSet
 from fastml._multiclass.pairs import ClassPairs
 from fastml._runtime.outcome import LIMITS, Outcome
+from fastml._runtime.threads import ThreadPool
 
 _OUTCOMES = list(Outcome)
 _FIRST_GAP = 2.0  # of a pair of classes whose variables are all zero
@@ -82,7 +83,9 @@ class Solutions:
         if solution.weights is not None:
             self.weights[pair] = solution.weights
 
-    def exact_fit(self, training: TrainingSet, sigmoids: Array | None = None) -> KernelFit:
+    def exact_fit(
+        self, training: TrainingSet, pool: ThreadPool, sigmoids: Array | None = None
+    ) -> KernelFit:
         """For solutions on the rows of the training set's operator."""
         pairs, support = self.pairs, self.support()
         weights, intercepts = None, self.intercepts
@@ -91,7 +94,9 @@ class Solutions:
             weights, intercepts = training.operator.primal_weights(
                 table, support, self.weights, intercepts
             )
-        model = self.model(training.kernel, training.vectors(support), support, intercepts, weights)
+        model = self.model(
+            training.kernel, training.vectors(support, pool), support, intercepts, weights
+        )
         return self.fit(model, training.numbers[support], sigmoids)
 
     def support(self) -> Array:

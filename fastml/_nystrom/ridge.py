@@ -15,6 +15,7 @@ from scipy import linalg
 
 from fastml._algebra.conjugate_gradients import ConjugateGradients, Operator
 from fastml._algebra.large_matrices import add_products, factor_in_place, solve_lower, solve_upper
+from fastml._algebra.low_rank import shifted_inverse
 from fastml._arrays import Array, Matrix, all_finite, mixed_order, require_squarable, row_blocks
 from fastml._dual.problem import Settings
 from fastml._kernels.functions import Kernel, require_finite
@@ -29,7 +30,7 @@ from fastml._runtime.threads import ThreadPool
 
 MOST_FACTORED = 2500  # rows: 50 MB, and quicker than any preconditioner is to make
 _LEAST_RANK, _MOST_RANK = 64, 1024  # of the exact fit's preconditioner
-_FAINTEST = 1e-10  # of the largest eigenvalue; a preconditioner's rounding would swamp fainter ones
+_FAINTEST = 1e-10  # of a matrix's size; a preconditioner's rounding would swamp fainter parts
 _SAMPLE_PER_LANDMARK, _AMPLE_SAMPLE = 4, 16_384  # rows, for the landmarks' preconditioner
 _FEWEST_ROWS = 48  # per block, to repay reading the coefficients
 _DEEPEST = 1e-14  # of its first residual, that one run of steps can tell from rounding
@@ -177,25 +178,19 @@ class Ridge:
         require_memory(
             8 * len(rows) * rank, f"An exact fit on {len(rows):,} rows", "Set n_landmarks."
         )
-        chosen, features = np.sort(mixed_order(len(rows))[:rank]), np.empty((len(rows), rank))
+        chosen, factor = _pivots(operator, np.sort(mixed_order(len(rows))[:rank]), pool)
+        if not len(chosen):
+            return np.copy
+        is_whole, rank = len(chosen) < rank, len(chosen)
+        features, whitening = np.empty((len(rows), rank)), solve_upper(factor, np.eye(rank))
         operator.fill(rows, chosen, features, pool)
-        require_finite(all_finite(features))
-        sizes, directions = linalg.eigh(features[chosen])
-        whitening = directions / np.sqrt(np.where(sizes > _FAINTEST * sizes[-1], sizes, np.inf))
 
         def whiten(part: slice) -> None:
+            require_finite(all_finite(features[part]))
             features[part] = roots[part] * (features[part] @ whitening)
 
         pool.each(whiten, row_blocks(len(rows), rank))
-        add_products(moments := np.zeros((rank, rank)), features, features, pool)
-        sizes, directions = linalg.eigh(moments)
-        shifts = np.maximum(self.alphas + max(sizes[0], 0), _FAINTEST * sizes[-1] or 1.0)
-
-        def inverse(r: Array) -> Array:
-            inner = directions.T @ (features.T @ r) / (sizes[:, None] + shifts)
-            return np.asarray((r - features @ (directions @ inner)) / shifts)
-
-        return inverse
+        return shifted_inverse(features, self.alphas, pool, is_whole=is_whole)
 
     def _sampled_factor(self, basis: Basis, operator: KernelOperator, X: Matrix) -> Array:
         """The Cholesky factor of the features' Hessian, as a sample of the rows estimates it."""
@@ -213,6 +208,15 @@ class Ridge:
         hessian.flat[:: size + 1] += self.alphas.mean() + unseen + _FAINTEST * (trace or 1.0)
         factor_in_place(hessian, self.pool)
         return hessian
+
+
+def _pivots(operator: KernelOperator, rows: Array, pool: ThreadPool) -> tuple[Array, Array]:
+    """Those of the rows that span the others, and the Cholesky factor of their kernel matrix."""
+    operator.fill(rows, rows, matrix := np.empty((len(rows), len(rows))), pool)
+    require_finite(all_finite(matrix))
+    faintest = _FAINTEST * np.abs(matrix.diagonal()).max()
+    factor, order, rank, _ = linalg.lapack.dpstrf(matrix, faintest, lower=True)
+    return rows[order[:rank] - 1], factor[:rank, :rank]
 
 
 def _longest(residual: Array) -> float:

@@ -181,7 +181,7 @@ class GridFits:
             X, training = X[:, fold.train], replace(training, numbers=places)
         for step, (C, solutions) in enumerate(zip(self._Cs.tolist(), path, strict=True)):
             pool.checkpoint()
-            fit = solutions.exact_fit(training)
+            fit = solutions.exact_fit(training, pool)
             model = (
                 fit.model
                 if sums is None

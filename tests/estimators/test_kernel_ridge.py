@@ -12,7 +12,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 import fastml
 from fastml import KernelRidge
+from fastml._algebra.low_rank import shifted_inverse
 from fastml._nystrom import ridge
+from fastml._runtime.blas import one_blas_thread
+from fastml._runtime.threads import ThreadPool
 from tests.estimators.test_several_targets import targets
 from tests.support import dense, exact_gram, peak_memory
 
@@ -127,3 +130,31 @@ def test_a_linear_kernel_needs_a_preconditioner_of_its_own_rank_only():
     assert peak_memory(lambda: model.fit(X, y)) < 10 * X.nbytes
     weights = np.linalg.solve(X.T @ X + np.eye(20), X.T @ y)
     assert_allclose(model.predict(X), X @ weights, atol=1e-6)
+
+
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_the_preconditioner_inverts_features_plus_each_shift(is_whole):
+    rng, shifts = np.random.default_rng(0), np.array([1.0, 1e4, 1.0, 1e6])
+    features, right = rng.normal(size=(2000, 300)) / 10, rng.normal(size=(2000, 4))
+    least = 0 if is_whole else np.linalg.svd(features, compute_uv=False)[-1] ** 2
+    found = []
+    for threads in 1, 3:
+        with ThreadPool(threads) as pool, one_blas_thread():
+            found.append(shifted_inverse(features, shifts, pool, is_whole=is_whole)(right))
+    assert_array_equal(*found)
+    assert_allclose(features @ (features.T @ found[0]) + (shifts + least) * found[0], right, 1e-6)
+
+
+@pytest.mark.parametrize("options", [{"gamma": 0.01, "coef0": 0}, {"gamma": 1e-4, "coef0": -0.001}])
+def test_an_indefinite_kernel_is_solved_where_alpha_makes_up_for_it(iterating, options):
+    X, Y = targets(600)
+    ours, theirs = (
+        kind(kernel="sigmoid", alpha=3.0, **options).fit(X, Y).predict(X)
+        for kind in (KernelRidge, kernel_ridge.KernelRidge)
+    )
+    assert_allclose(ours, theirs, atol=1e-6)
+
+
+def test_a_kernel_of_zeros_needs_no_preconditioner(iterating):
+    y = np.arange(200.0)
+    assert_allclose(KernelRidge(alpha=2.0).fit(np.zeros((200, 3)), y).dual_coef_, y / 2)
