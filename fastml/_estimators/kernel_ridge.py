@@ -57,7 +57,7 @@ class _RowByRow:
 class KernelRidge(Regressor, KernelPredictor):
     """Least squares with a kernel, a stand-in for `sklearn.kernel_ridge.KernelRidge`.
 
-    Memory grows only in proportion to the rows. As in scikit-learn, there is no intercept.
+    Beyond `cache_size`, memory grows only with the rows. As in scikit-learn, there is no intercept.
 
     Parameters
     ----------
@@ -78,7 +78,8 @@ class KernelRidge(Regressor, KernelPredictor):
     max_iter : int, default=-1
         The most steps of conjugate gradients, each a pass over the kernel. -1 means 1,000.
     cache_size : float, default=200
-        Megabytes for an exact fit's preconditioner.
+        Megabytes for an exact fit's preconditioner, or for the kernel matrix where factoring that
+        is quicker. Unless it is set, the matrix may take up to 2,048, or half the free memory.
     max_time, verbose, n_jobs, n_landmarks, random_state
         As for `fastml.SVC`.
 
@@ -122,7 +123,7 @@ class KernelRidge(Regressor, KernelPredictor):
         kernel_params: Mapping[str, object] | None = None,
         tol: float = 1e-8,
         max_iter: int = -1,
-        cache_size: float = 200,
+        cache_size: float = rules.DEFAULT_CACHE_SIZE,
         max_time: float | None = None,
         verbose: bool | int = False,
         n_jobs: int | None = None,
@@ -208,7 +209,9 @@ class KernelRidge(Regressor, KernelPredictor):
         training = TrainingSet.of(kernel, X, np.arange(X.shape[0]), ridge.pool, centred=False)
         training.warn_if_asymmetric()
         kept = np.empty((0, 0)) if kernel.kind == "precomputed" else frozen(X.copy())
-        return kept, ridge.solve_exactly(training.operator)
+        is_unset = self.cache_size is rules.DEFAULT_CACHE_SIZE
+        matrix_bytes = cache_bytes(None) if is_unset else ridge.settings.cache_bytes
+        return kept, ridge.solve_exactly(training.operator, matrix_bytes)
 
     def _build_model(self, kernel: Kernel) -> None:
         """Prediction keeps packed copies of both attributes, so they are read-only."""

@@ -14,6 +14,7 @@ import fastml
 from fastml import KernelRidge
 from fastml._algebra.low_rank import shifted_inverse
 from fastml._nystrom import ridge
+from fastml._nystrom.ridge_system import RidgeSystem
 from fastml._runtime.blas import one_blas_thread
 from fastml._runtime.threads import ThreadPool
 from tests.estimators.test_several_targets import targets
@@ -22,7 +23,8 @@ from tests.support import dense, exact_gram, peak_memory
 
 @pytest.fixture
 def iterating(monkeypatch):
-    monkeypatch.setattr(ridge, "MOST_FACTORED", 100)
+    monkeypatch.setattr(ridge, "ALWAYS_SOLVED", 100)
+    monkeypatch.setattr(RidgeSystem, "bytes_to_factor", np.inf)
 
 
 def test_parameters_and_defaults_are_scikit_learns():
@@ -40,8 +42,8 @@ def test_the_model_is_scikit_learns(kernel, count, alpha, sparse, iterates, seed
     y, weights = Y[:, 0] if seed % 2 and count == 1 else Y, np.arange(300) % 4 if seed % 3 else None
     options = {"alpha": alpha * (1 + np.arange(count)) if seed % 5 else alpha, "kernel": kernel}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ridge, "MOST_FACTORED", 100 if iterates else 1000)
-        ours = KernelRidge(**options).fit(X, y, weights)
+        patch.setattr(ridge, "ALWAYS_SOLVED", 100)
+        ours = KernelRidge(**options, max_iter=1000 if iterates else -1).fit(X, y, weights)
     theirs = kernel_ridge.KernelRidge(**options).fit(X, y, weights)
     assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-6, strict=True)
     assert_allclose(ours.dual_coef_, theirs.dual_coef_, atol=1e-4, strict=True)
@@ -158,3 +160,70 @@ def test_an_indefinite_kernel_is_solved_where_alpha_makes_up_for_it(iterating, o
 def test_a_kernel_of_zeros_needs_no_preconditioner(iterating):
     y = np.arange(200.0)
     assert_allclose(KernelRidge(alpha=2.0).fit(np.zeros((200, 3)), y).dual_coef_, y / 2)
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The system's costly methods, in the order of their use."""
+    names = []
+
+    def record(name, method):
+        monkeypatch.setattr(RidgeSystem, name, lambda *args: names.append(name) or method(*args))
+
+    for name in "times", "solve_by_factoring", "solve_least_squares":
+        record(name, getattr(RidgeSystem, name))
+    return names
+
+
+def test_a_tiny_alpha_changes_over_to_factoring_and_is_scikit_learns(calls):
+    X, Y = targets(3000, features=5, count=1)
+    options = {"alpha": 1e-6, "kernel": "rbf"}
+    ours = KernelRidge(**options, n_jobs=2).fit(X, Y)
+    assert ours.converged_
+    assert 0 < calls.index("solve_by_factoring") < 30
+    theirs = kernel_ridge.KernelRidge(**options).fit(X, Y)
+    assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-6)
+    assert_array_equal(KernelRidge(**options, n_jobs=1).fit(X, Y).dual_coef_, ours.dual_coef_)
+
+
+@pytest.mark.parametrize("limit", [{"cache_size": 50}, {"max_iter": 500}, {"max_time": 1e6}])
+def test_a_large_matrix_is_not_factored_under_a_limit(calls, limit):
+    X, Y = targets(2600, features=100, count=1)
+    KernelRidge(kernel="rbf").fit(X, Y)
+    assert calls == ["solve_by_factoring"]
+    KernelRidge(kernel="rbf", **limit).fit(X, Y)
+    assert set(calls[1:]) == {"times"}
+
+
+@pytest.mark.parametrize("kernel", ["linear", "poly"])
+def test_few_rows_of_low_rank_are_not_factored(calls, kernel):
+    X, Y = targets(2000, features=3)
+    ours = KernelRidge(kernel=kernel).fit(X, Y)
+    assert set(calls) == {"times"}
+    theirs = kernel_ridge.KernelRidge(kernel=kernel).fit(X, Y)
+    assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-6)
+
+
+def test_few_rows_are_solved_whatever_stops_the_steps(calls):
+    X, Y = targets(1000, features=3)
+    model = KernelRidge(tol=1e-300, max_iter=2).fit(X, Y)
+    assert model.converged_
+    assert (calls[0], calls[-1]) == ("times", "solve_by_factoring")
+    assert_allclose(model.predict(X) + model.dual_coef_, Y, atol=1e-8)
+
+
+def test_only_the_targets_whose_system_is_singular_get_least_squares():
+    X, Y = targets(200)
+    with pytest.warns(UserWarning, match="singular or indefinite"):
+        predicted = KernelRidge([0, 5, 0]).fit(X, Y).predict(X)
+    expected = X @ np.linalg.lstsq(X, Y)[0]
+    expected[:, 1] = kernel_ridge.KernelRidge(5).fit(X, Y[:, 1]).predict(X)
+    assert_allclose(predicted, expected, atol=1e-8)
+
+
+def test_a_large_indefinite_matrix_is_refused_after_factoring_fails(calls):
+    X, Y = targets(2600, features=100)
+    with pytest.raises(ValueError, match="not positive definite"):
+        KernelRidge(0.01, kernel="sigmoid", gamma=2).fit(X, Y)
+    assert calls[0] == "solve_by_factoring"
+    assert "solve_least_squares" not in calls
