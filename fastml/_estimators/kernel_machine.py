@@ -210,7 +210,8 @@ class KernelMachine(SupportVectorPredictor):
 
             fit = self._solve_in_parts(examples, OnPartitions(examples, kernel, settings))
             return Fitted(fit, (rows, width), scales)
-        method = OnLandmarks(examples, kernel, settings, self._landmarks, self._seed())
+        for_pairs = self._settings().cache_bytes  # few rows a class, so memory is not strained
+        method = OnLandmarks(examples, kernel, settings, self._landmarks, self._seed(), for_pairs)
         fit = self._solve_in_parts(examples, method)
         if method.squares_the_scales and (fault := scales().fault()):
             warnings.warn(

@@ -33,8 +33,11 @@ _ROUNDING = 1e-14  # in a score, of the sizes of its terms
 
 class OnLandmarks:
     def __init__(
-        self, examples: Examples, kernel: Kernel, settings: Settings, count: int, seed: int
-    ) -> None:
+        self, examples: Examples, kernel: Kernel, settings: Settings, count: int, seed: int,
+        bytes_for_pairs: int,
+    ) -> None:  # fmt: skip
+        """`bytes_for_pairs` takes the place of the cache for `SmallPairs`."""
+        self._bytes_for_pairs = bytes_for_pairs
         self._examples, self._kernel, self._settings = examples, kernel, settings
         self._landmarks = draw_landmarks(examples, count, seed)
         vectors = self._landmarks.vectors
@@ -73,6 +76,7 @@ class OnLandmarks:
 
         pool, part, settings = self._examples.design.pool, self._examples, self._settings
         if isinstance(part, Part) and has_small_pairs(part.design.rows, len(kept), settings):
+            settings = replace(settings, cache_bytes=affordable(self._bytes_for_pairs))
             small = SmallPairs(part, classes, pairs, self._kernel, self._basis, settings)
             self._results = small.solve(_TIGHTER * settings.tol, calibration, pool)
         solve_pairs(solve_pair, np.delete(np.arange(len(pairs)), list(self._results)), pool)

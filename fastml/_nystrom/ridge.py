@@ -23,7 +23,7 @@ from fastml._kernels.functions import Kernel, require_finite
 from fastml._kernels.named import NamedOperator
 from fastml._kernels.operator import VALUES_AT_ONCE, KernelOperator
 from fastml._nystrom.basis import Basis
-from fastml._nystrom.ridge_system import RidgeSystem
+from fastml._nystrom.ridge_system import Factored, RidgeSystem
 from fastml._runtime.blas import one_blas_thread
 from fastml._runtime.memory import affordable, require_memory
 from fastml._runtime.outcome import Outcome
@@ -33,6 +33,7 @@ from fastml._runtime.threads import ThreadPool
 ALWAYS_SOLVED = 2500  # rows: 50 MB, and seconds for least squares, whatever the limits and kernel
 _FEW_STEPS = 15  # conjugate gradients seldom end in fewer
 _TRIAL_SHARE = 0.25  # of a factorisation's cost, spent on steps before their rate is judged
+_HARMLESS_RESIDUAL = 1e-3  # of a factorisation, as a share of the targets
 _FAINTEST = 1e-10  # of the trace; a preconditioner's rounding would swamp fainter eigenvalues
 _SAMPLE_PER_LANDMARK, _AMPLE_SAMPLE = 4, 16_384  # rows, for the landmarks' preconditioner
 _DEEPEST = 1e-14  # of its first residual, that one run of steps can tell from rounding
@@ -79,24 +80,35 @@ class Ridge:
             fit = self._iterate_while_cheaper(system, right)
             if fit and fit.outcome is Outcome.CONVERGED:
                 return fit
-        solution, failed = system.solve_by_factoring(right)
-        if failed.any():
-            warnings.warn(
-                "The kernel matrix plus alpha is singular or indefinite, so this is a "
-                "least-squares solution. Raise alpha.",
-                stacklevel=2,
-            )
-            system.solve_least_squares(right, failed, solution)
-        return RidgeFit(solution, 1, 0.0, Outcome.CONVERGED)
+        if not (factored := system.solve_by_factoring(right)).failed.any():
+            return self._checked(system, right, factored)
+        warnings.warn(
+            "The kernel matrix plus alpha is singular or indefinite, so this is a "
+            "least-squares solution. Raise alpha.",
+            stacklevel=2,
+        )
+        system.solve_least_squares(right, factored.failed, factored.solution)
+        return RidgeFit(factored.solution, 1, 0.0, Outcome.CONVERGED)
 
     def _solve_large(self, system: RidgeSystem, right: Array, may_factor: bool) -> RidgeFit:
         if may_factor:
             if fit := self._iterate_while_cheaper(system, right):
                 return fit
-            solution, failed = system.solve_by_factoring(right)
-            if not failed.any():
-                return RidgeFit(solution, 1, 0.0, Outcome.CONVERGED)
+            if not (factored := system.solve_by_factoring(right)).failed.any():
+                return self._checked(system, right, factored)
         return self._iterate(system.times, right, system.preconditioner())
+
+    def _checked(self, system: RidgeSystem, right: Array, factored: Factored) -> RidgeFit:
+        """The residual costs a pass, and so is measured only where rounding could matter."""
+        sizes, gap = np.abs(right).max(axis=0), 0.0
+        sizes[sizes == 0] = 1
+        right, solution = right / sizes, factored.solution / sizes
+        lengths = np.maximum(np.linalg.norm(right, axis=0), 1)
+        if factored.rounding * _longest(solution / lengths) > _HARMLESS_RESIDUAL:
+            gap = _longest((right - system.times(solution)) / lengths)
+        is_sound = gap <= max(self.settings.tol, _HARMLESS_RESIDUAL)
+        outcome = Outcome.CONVERGED if is_sound else Outcome.STALLED
+        return RidgeFit(factored.solution, 1, gap, outcome)
 
     def _iterate_while_cheaper(self, system: RidgeSystem, right: Array) -> RidgeFit | None:
         """None once a factorisation looks cheaper than the steps that are still to come."""

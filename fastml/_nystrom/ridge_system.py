@@ -1,6 +1,7 @@
 """The linear system of an exact kernel ridge fit: its products, preconditioner and factors."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -16,6 +17,7 @@ from fastml._runtime.threads import CALLING_THREAD, ThreadPool
 
 _LEAST_RANK, _MOST_RANK = 64, 1024  # of the preconditioner
 _FAINTEST = 1e-10  # of the largest kernel value; rounding would swamp a fainter pivot
+_EPSILON = float(np.finfo(np.float64).eps)
 _WORTH_THREADS = 512  # rows of a matrix that is factored
 _FEWEST_ROWS = 48  # per block, to repay reading the coefficients
 
@@ -25,6 +27,12 @@ _CYCLES_TO_BEGIN, _CYCLES_PER_STEP = 4e6, 3e5  # of conjugate gradients, in Pyth
 _FLOAT64_EXTRA = 3  # for a value of a named kernel, beyond the operator's estimate
 _PER_CALL = 1e4  # of a user's kernel, which gives one value
 _CYCLES_TO_STORE = 4  # a value of the whole matrix, and to weight it
+
+
+class Factored(NamedTuple):
+    solution: Array
+    failed: Array  # a mask of the columns left out, whose matrix is not positive definite
+    rounding: float  # the residual that a solution of length 1 may have
 
 
 class RidgeSystem:
@@ -118,10 +126,9 @@ class RidgeSystem:
         factor, order, rank, _ = linalg.lapack.dpstrf(matrix, faintest, lower=True)
         return rows[order[:rank] - 1], factor[:rank, :rank]
 
-    def solve_by_factoring(self, right: Array) -> tuple[Array, Array]:
-        """The solution, and a mask of the columns left out: theirs is not positive definite."""
-        matrix, solution = self._weighted_matrix(), np.empty_like(right)
-        failed = np.zeros(len(self._alphas), bool)
+    def solve_by_factoring(self, right: Array) -> Factored:
+        matrix, solution = self._weighted_matrix(), np.zeros_like(right)
+        failed, rounding = np.zeros(len(self._alphas), bool), _EPSILON * abs(matrix.trace())
         for alpha in self._distinct_alphas:
             own, is_last = self._alphas == alpha, alpha == self._distinct_alphas[-1]
             factor = matrix if is_last else matrix.copy()
@@ -132,7 +139,7 @@ class RidgeSystem:
             except linalg.LinAlgError:
                 failed |= own
             del factor
-        return solution, failed
+        return Factored(solution, failed, rounding)
 
     def solve_least_squares(self, right: Array, columns: Array, solution: Array) -> None:
         """For the columns of this mask."""

@@ -227,3 +227,14 @@ def test_a_large_indefinite_matrix_is_refused_after_factoring_fails(calls):
         KernelRidge(0.01, kernel="sigmoid", gamma=2).fit(X, Y)
     assert calls[0] == "solve_by_factoring"
     assert "solve_least_squares" not in calls
+
+
+def test_a_factorisation_that_rounding_has_spoilt_is_reported():
+    X, Y = targets(400, features=3, count=1)
+    model = KernelRidge(kernel="poly", degree=2)
+    assert model.fit(30 * X, Y).converged_
+    with pytest.warns(ConvergenceWarning, match="StandardScaler"):
+        model.fit(1500 * X, Y)
+    residual = model.predict(1500 * X) + model.dual_coef_ - Y
+    assert model.n_iter_ == 1
+    assert model.gap_ == pytest.approx(np.linalg.norm(residual) / np.linalg.norm(Y), rel=0.5)

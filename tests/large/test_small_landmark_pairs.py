@@ -72,3 +72,11 @@ def test_an_overflow_in_a_row_that_is_no_landmark_is_an_error():
     X[7] *= 1e120
     with pytest.raises(ValueError, match="overflow"):
         SVC(kernel="poly", gamma=1, n_landmarks=5).fit(X, y)
+
+
+def test_their_features_may_outgrow_a_cache_size_that_was_not_set(by_newton):
+    X, y = blobs(10_500, 3)
+    SVC(n_landmarks=1000).fit(X, y)
+    assert not by_newton
+    SVC(n_landmarks=1000, cache_size=200.0, tol=0.5).fit(X, y)
+    assert len(by_newton) == 3
