@@ -13,10 +13,11 @@ import scipy.sparse as sp
 from sklearn.datasets import make_blobs, make_classification
 
 from bench.measure import save, seconds
-from bench.synthetic import fingerprints, images, quoting_texts, text_like
-from fastml import SVC, SVCCV, LinearSVC, NuSVC
+from bench.synthetic import curved, fingerprints, images, quoting_texts, text_like
+from fastml import SVC, SVCCV, KernelRidge, LinearSVC, NuSVC
 from fastml._kernels.functions import Kernel
 from fastml._kernels.named import NamedOperator
+from fastml._nystrom.ridge_system import RidgeSystem
 from fastml._runtime.threads import ThreadPool
 
 _SECONDS_PER_PATH = 3.0
@@ -199,6 +200,13 @@ def quantised_rows() -> dict[str, object]:
     return {"path": "Quantised rows", "job": "`SVC`, 12,000 rows of 784 greys, 4 classes", **times}
 
 
+def ridge_factorisation() -> dict[str, object]:
+    fit = partial(KernelRidge(alpha=1e-3, kernel="rbf").fit, *curved(5000, 10))
+    times = _in_turns(fit, patch.object(RidgeSystem, "bytes_to_factor", np.inf))
+    job = "`KernelRidge`, 5,000 rows, 10 features, alpha=0.001"
+    return {"path": "Factoring the kernel matrix", "job": job, **times}
+
+
 def _in_python_tasks(
     pool: ThreadPool, loop: Callable[..., None], arguments: object, rows: int, cycles: float,
     fewest: int = 48,
@@ -230,7 +238,7 @@ def fast_paths() -> list[dict[str, object]]:
         late_cache, whole_matrix, binary_rows, quantised_rows, few_sparse_rows, one_row, candidates,
         partial(knockout, "poly"), partial(knockout, "linear"), shared_loops,
         partial(primal_problem, 3000), partial(primal_problem, 100_000), primal_problem_of_texts,
-        sparse_columns, urgent_rows,
+        sparse_columns, urgent_rows, ridge_factorisation,
     )  # fmt: skip
     return [*results[:3], texts(), *results[3:], *expansion(), *(other() for other in others)]
 
