@@ -76,7 +76,7 @@ class Ridge:
         return fit._replace(coefficients=roots * fit.coefficients)
 
     def _solve_small(self, system: RidgeSystem, right: Array) -> RidgeFit:
-        with suppress(ValueError):  # an indefinite matrix, or targets too large to square
+        with suppress(ValueError):  # an indefinite matrix
             fit = self._iterate_while_cheaper(system, right)
             if fit and fit.outcome is Outcome.CONVERGED:
                 return fit
@@ -100,12 +100,10 @@ class Ridge:
 
     def _checked(self, system: RidgeSystem, right: Array, factored: Factored) -> RidgeFit:
         """The residual costs a pass, and so is measured only where rounding could matter."""
-        sizes, gap = np.abs(right).max(axis=0), 0.0
-        sizes[sizes == 0] = 1
+        sizes, gap = _lengths(right), 0.0
         right, solution = right / sizes, factored.solution / sizes
-        lengths = np.maximum(np.linalg.norm(right, axis=0), 1)
-        if factored.rounding * _longest(solution / lengths) > _HARMLESS_RESIDUAL:
-            gap = _longest((right - system.times(solution)) / lengths)
+        if factored.rounding * _lengths(solution, 0.0).max() > _HARMLESS_RESIDUAL:
+            gap = _longest(right - system.times(solution))
         is_sound = gap <= max(self.settings.tol, _HARMLESS_RESIDUAL)
         outcome = Outcome.CONVERGED if is_sound else Outcome.STALLED
         return RidgeFit(factored.solution, 1, gap, outcome)
@@ -165,8 +163,7 @@ class Ridge:
         is_too_slow: Callable[[int, float], bool] | None = None,
     ) -> RidgeFit:  # fmt: skip
         """The steps' own residual drifts from the true one, so each run ends by measuring that."""
-        require_squarable(sizes := np.sqrt(np.square(right).sum(axis=0)))
-        residual = right = right / np.where(sizes > 0, sizes, 1)
+        residual = right = right / (sizes := _lengths(right))
         settings, reporter = self.settings, Reporter("ridge", self.settings.verbose)
         limit = _MOST_STEPS if settings.max_iter < 0 else settings.max_iter
         solution, steps, gap, outcome = np.zeros_like(right), 0, _longest(right), Outcome.CONVERGED
@@ -211,6 +208,14 @@ class Ridge:
         hessian.flat[:: size + 1] += self.alphas.mean() + unseen + _FAINTEST * (trace or 1.0)
         factor_in_place(hessian, self.pool)
         return hessian
+
+
+def _lengths(columns: Array, of_zeros: float = 1.0) -> Array:
+    """Without squaring the values themselves, which could underflow to zero."""
+    largest = np.abs(columns).max(axis=0)
+    lengths = largest * np.linalg.norm(columns / np.where(largest > 0, largest, 1), axis=0)
+    require_squarable(lengths)
+    return np.where(largest > 0, lengths, of_zeros)
 
 
 def _longest(residual: Array) -> float:

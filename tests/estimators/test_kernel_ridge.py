@@ -238,3 +238,12 @@ def test_a_factorisation_that_rounding_has_spoilt_is_reported():
     residual = model.predict(1500 * X) + model.dual_coef_ - Y
     assert model.n_iter_ == 1
     assert model.gap_ == pytest.approx(np.linalg.norm(residual) / np.linalg.norm(Y), rel=0.5)
+
+
+@pytest.mark.parametrize("scale", [1e-170, 1e170])
+@pytest.mark.parametrize(("rows", "landmarks"), [(100, None), (3000, None), (3000, 20)])
+def test_the_model_scales_with_targets_whose_squares_are_out_of_range(rows, landmarks, scale):
+    X, Y = targets(rows)
+    model = KernelRidge(kernel="rbf", n_landmarks=landmarks, random_state=0)
+    expected = model.fit(X, Y).predict(X)
+    assert_allclose(model.fit(X, scale * Y).predict(X) / scale, expected, atol=1e-6)
