@@ -199,7 +199,8 @@ class InteriorPoint:
             )
 
         predictor, length = direction(-products)
-        before = dot(self._caps, products.sum(axis=0))
+        if not (before := dot(self._caps, products.sum(axis=0))):  # it has underflowed
+            return False
         ahead = _Point(predictor.theta, point.positives + length * predictor.positives)
         centring = (dot(self._caps, ahead.complementarity.sum(axis=0)) / before) ** 3
         target = max(centring, _LEAST_CENTRING) * before / (2 * self._caps.sum())

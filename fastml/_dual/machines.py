@@ -182,7 +182,10 @@ class NuRegression(Machine):
         if has_room and not self._was_slack(rows.guess, mass):
             solver = self._solver(rows, context)
             solution = solver.solve(max(tol, _ROUGH * rows.targets.std()), certify=False)
-            if solution.epsilon > -solution.gap:
+            # The next solve would keep whatever mass a stalled one has left.
+            is_short = np.abs(solution.alpha).sum() < mass * (1 - _SLACK)
+            has_lost_mass = is_short and solution.outcome is Outcome.STALLED
+            if solution.epsilon > -solution.gap and not has_lost_mass:
                 solution = solver.solve(tol)
             if solution.epsilon >= 0 or solution.outcome in (Outcome.MAX_ITER, Outcome.MAX_TIME):
                 return solver, solution

@@ -11,7 +11,7 @@ from fastml._estimators.linear_svm import LinearMachine
 from fastml._linear.examples import Examples, weight_range
 from fastml._linear.loss_specs import EpsilonInsensitive, constant_loss
 from fastml._linear.machines import Baseline, Result
-from fastml._linear.moments import TargetMoments
+from fastml._linear.moments import TargetMoments, require_no_underflow
 from fastml._validation import parameters as rules
 from fastml._validation.bounds import weighted_bounds
 
@@ -129,6 +129,7 @@ class LinearSVR(Regressor, LinearMachine):
         C, epsilon, squared = float(self.C), float(self.epsilon), self.loss.startswith("squared")
         weighted_bounds(C, weight_range(examples))
         target = TargetMoments.of(examples)
+        require_no_underflow(examples, target, epsilon)
         # Only a free intercept would see an offset, and without it the targets keep their digits.
         offset = target.mean if self.fit_intercept and not self.penalize_intercept else 0.0
         loss_at_mean = C * examples.total(constant_loss, target.mean, epsilon, squared)

@@ -13,6 +13,7 @@ from fastml._linear.design import Design
 from fastml._linear.examples import Examples, Part
 
 _ROUNDING = 1e-14  # of a column's mean
+_SMALLEST_TARGETS = 1e-159  # their squares keep five digits
 
 
 @dataclass
@@ -93,3 +94,15 @@ def _target_moments(part: Part) -> tuple[float, float, float]:
         offsets, shares = np.subtract(part.y, first, dtype=np.float64), part.weights / part.mass
         offsets -= (mean := dot(shares, offsets))
         return part.mass, first + mean, dot(shares, np.square(offsets, out=offsets))
+
+
+def require_no_underflow(examples: Examples, target: TargetMoments, epsilon: float) -> None:
+    """An objective that underflows has no gap, so a model of zeros would pass for the optimum."""
+    if math.hypot(target.mean, target.deviation) < _SMALLEST_TARGETS and any(
+        examples.each(_has_target_beyond, epsilon)
+    ):
+        raise ValueError("y has values too small to square in float64. Scale the data.")
+
+
+def _has_target_beyond(part: Part, epsilon: float) -> bool:
+    return bool((np.abs(part.y[part.weights > 0]) > epsilon).any())

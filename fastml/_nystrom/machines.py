@@ -13,7 +13,7 @@ from fastml._kernels.functions import Kernel, require_finite
 from fastml._kernels.model import KernelFit
 from fastml._linear.examples import Examples, LossSpec, Part
 from fastml._linear.loss_specs import EpsilonInsensitive, Hinge
-from fastml._linear.moments import TargetMoments
+from fastml._linear.moments import TargetMoments, require_no_underflow
 from fastml._multiclass.calibration import Calibration
 from fastml._multiclass.pairs import ClassCosts, ClassPairs, require_room_for_pairs, solve_pairs
 from fastml._multiclass.solutions import Solutions
@@ -84,6 +84,7 @@ class OnLandmarks:
 
     def regression(self, C: float, epsilon: float) -> KernelFit:
         target = TargetMoments.of(self._examples)
+        require_no_underflow(self._examples, target, epsilon)
         task = self._task("regression", EpsilonInsensitive(C, target.mean, epsilon, False))
         result = self._solver.solve(self._examples, replace(task, score_scale=target.deviation))
         self._results[0] = result._replace(intercept=result.intercept + target.mean)

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from fastml import SVC, SVR, NuSVC
+from fastml import SVC, SVR, LinearSVR, NuSVC, NuSVR
 from tests.support import KERNELS, blobs, kkt_gap, scores, wave
 
 
@@ -129,3 +130,21 @@ def test_a_margin_lost_in_rounding_reports_a_gap_above_tol():
         with pytest.warns(ConvergenceWarning, match="margin too thin"):
             model.fit(*blobs(200, 2, 1))
         assert model.gap_ > model.tol
+
+
+@pytest.mark.parametrize("model", [LinearSVR(epsilon=0), SVR(n_landmarks=20, epsilon=0)])
+def test_targets_whose_squares_underflow_are_refused_unless_zero_fits_them(model):
+    X, y = wave()
+    with pytest.raises(ValueError, match="too small to square"):
+        clone(model).fit(X, 1e-170 * y)
+    assert not clone(model).fit(X, 0 * y).predict(X).any()
+    assert np.abs(clone(model).set_params(epsilon=0.1).fit(X, 1e-170 * y).predict(X)).max() < 0.1
+
+
+@pytest.mark.parametrize("model", [SVR(epsilon=1e-301), NuSVR()])
+def test_interior_point_method_warns_when_its_products_underflow(model):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 5))
+    y = X @ rng.normal(size=5) + 1 + 0.1 * rng.normal(size=300)
+    with pytest.warns(ConvergenceWarning, match="stalled"):
+        clone(model).set_params(kernel="linear", C=1e-300, tol=1e-303).fit(X, 1e-300 * y)
