@@ -10,39 +10,22 @@ from collections.abc import Callable
 from types import SimpleNamespace
 
 from llvmlite import binding as llvm
-from llvmlite import ir
-from numba.core import typed_passes, untyped_passes
+from numba.core import typed_passes
+from numba.core.bytecode import FunctionIdentity
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import CompilerBase, CompileResult, DefaultPassBuilder, StateDict
-from numba.core.compiler_machinery import PassManager, register_pass
+from numba.core.compiler import CompilerBase, CompileResult
+from numba.core.runtime import rtsys
+from numba.core.targetconfig import ConfigStack
 
+from fastml._jit.front_end import infer_types, read_bytecode
 from fastml._jit.lowering import LoopLowering
 from fastml._jit.typing_context import TypingContext
 
-# They serve closures, generators, `with`, `literal_unroll`, array expressions and reference
-# counts, none of which a loop uses.
-_NEEDLESS_PASSES = (
-    untyped_passes.IRProcessing,
-    untyped_passes.WithLifting,
-    untyped_passes.InlineClosureLikes,
-    untyped_passes.MakeFunctionToJitFunction,
-    untyped_passes.InlineInlinables,
-    untyped_passes.FindLiterallyCalls,
-    untyped_passes.LiteralUnroll,
-    untyped_passes.LiteralPropagationSubPipelinePass,
-    typed_passes.InlineOverloads,
-    typed_passes.NopythonRewrites,
-    typed_passes.IRLegalization,
-)
-_WRAPPER = "_ZN7cpython"  # how the name of the code that unpacks a loop's arguments starts
-
 
 class _LoopLibrary(JITCodeLibrary):
-    def add_ir_module(self, module: ir.Module) -> None:
-        for function in module.functions:
-            if function.name.startswith(_WRAPPER):  # it does little but call into Python
-                function.attributes.update(("noinline", "optnone"))
-        super().add_ir_module(module)
+    def add_linking_library(self, library: JITCodeLibrary) -> None:
+        if library is not rtsys.library:  # which counts references
+            super().add_linking_library(library)
 
     def _optimize_functions(self, module: llvm.ModuleRef) -> None:
         module.data_layout = self._codegen._data_layout
@@ -64,56 +47,55 @@ class _HelperLibrary(_LoopLibrary):
         pass
 
     def _finalize_final_module(self) -> None:
-        self._finalized = True
+        for function in self._final_module.functions:  # Numba would do this to a copy
+            if not function.is_declaration and function.linkage == llvm.Linkage.external:
+                function.linkage = "linkonce_odr"  # several callers may bring it along
+        self._shared_module, self._finalized = self._final_module, True
 
     def get_pointer_to_function(self, name: str) -> int:
         self._ensure_finalized()
         return 0
 
 
-@register_pass(mutates_CFG=True, analysis_only=False)
 class _Lowering(typed_passes.NativeLowering):
-    _name, lowering_class = "fastml_lowering", LoopLowering
+    lowering_class = LoopLowering
 
 
-@register_pass(mutates_CFG=True, analysis_only=False)
-class _StripPhis(typed_passes.PreLowerStripPhis):
-    """Skips working out how long each variable lives, which only reference counts need."""
+def _on_a_deep_stack(work: Callable[..., CompileResult], given: object) -> CompileResult:
+    """CPython maps memory for its frames 16 kB at a time, and unmaps it on each return.
 
-    _name = "fastml_strip_phis"
-
-    def run_pass(self, state: StateDict) -> bool:
-        state.func_ir = self._strip_phi_nodes(state.func_ir)
-        return True
+    The compiler's recursion would cross such a border tens of thousands of times. A frame of just
+    over half a megabyte gets a whole one, and leaves the rest to its callees.
+    """
+    return work(given)
 
 
-_SHORTER_PASSES = {
-    typed_passes.NativeLowering: _Lowering,
-    typed_passes.PreLowerStripPhis: _StripPhis,
-}
+_on_a_deep_stack.__code__ = _on_a_deep_stack.__code__.replace(co_stacksize=1 << 16)
 
 
 class Pipeline(CompilerBase):
-    def define_pipelines(self) -> list[PassManager]:
+    """No loop uses closures, generators, `with`, `try`, array expressions or reference counts."""
+
+    def _compile(self, function: Callable[..., object]) -> CompileResult:
         state = self.state
+        state.func_id, state.lifted = FunctionIdentity.from_function(function), ()
         state.typingctx = TypingContext(state.typingctx)
         kind = _HelperLibrary if state.flags.no_cpython_wrapper else _LoopLibrary
         state.library = kind(state.targetctx.codegen(), state.func_id.func_qualname)
         state.library.enable_object_caching()
-        pipeline = DefaultPassBuilder.define_nopython_pipeline(state)
-        pipeline.passes = [
-            (_SHORTER_PASSES.get(step, step), description)
-            for step, description in pipeline.passes
-            if step not in _NEEDLESS_PASSES
-        ]
-        return [pipeline]
+        with ConfigStack().enter(state.flags.copy()):
+            read_bytecode(state)
+            infer_types(state)
+            _Lowering().run_pass(state)
+            typed_passes.NoPythonBackend().run_pass(state)
+        return state.cr
 
     def compile_extra(self, function: Callable[..., object]) -> CompileResult:
         """The compiler makes millions of objects, which the collector would visit many times."""
         was_collecting = gc.isenabled()
         gc.disable()
         try:
-            return super().compile_extra(function)
+            return _on_a_deep_stack(self._compile, function)
         finally:
             if was_collecting:
                 gc.enable()

@@ -355,6 +355,17 @@ def tag_of_largest(_: Typer, vector: types.Type, mask: types.Type) -> Intrinsic:
     return types.intp(vector, types.intp), emit
 
 
+@intrinsic
+def keep_scalar(_: Typer) -> Intrinsic:
+    """In a loop over what is left after whole vectors, which LLVM would take long to vectorise."""
+
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> ir.Value:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+        return context.get_dummy_value()
+
+    return types.none(), emit
+
+
 ROW_LANES = 8  # float64 lanes in which data rows are read
 
 

@@ -1,14 +1,16 @@
 """The project's own LLVM code must mean what Python does."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from numba import njit
+from numba import TypingError, njit, types
 from numpy.testing import assert_array_equal
 
-from fastml._jit.decorators import _OPTIONS
+from fastml._jit.decorators import _OPTIONS, helper
 
 compiled = njit(**_OPTIONS)
 bounds = st.integers(-20, 20)
@@ -101,3 +103,76 @@ def test_only_a_signed_index_is_checked_for_its_sign():
     assert [element(np.arange(3.0), kind(2)) for kind in (np.int64, np.uint64)] == [2, 2]
     loops = [code.split("\n}")[0] for code in element.inspect_llvm().values()]
     assert ["select" in loop for loop in loops] == [True, False]
+
+
+@compiled
+def _divided(number, divisor):
+    return number // 8, number % 8, number // 1, number % 1, number // 6, number % divisor
+
+
+@given(st.integers(-(2**63), 2**63 - 1), bounds.filter(bool))
+def test_division_rounds_down(number, divisor):
+    assert _divided(number, divisor) == _divided.py_func(number, divisor)
+
+
+@compiled
+def _widened_late(count):
+    first, second, third = 0, 0, 0
+    for _ in range(count):
+        first, second, third = second + 1, third * 2, third + 0.25
+    _, _ = (first, second), third
+    return first
+
+
+@pytest.mark.parametrize("count", range(5))
+def test_a_type_reaches_variables_that_were_read_before_it_was_known(count):
+    assert _widened_late(count) == _widened_late.py_func(count)
+
+
+def test_a_variable_of_two_types_is_refused():
+    @compiled
+    def reused(values):
+        own = values
+        for k in range(2):
+            own = (k, k)
+        return own
+
+    with pytest.raises(TypingError, match="Cannot unify"):
+        reused(np.zeros(1))
+
+
+class _Record(NamedTuple):
+    flag: bool
+    table: np.ndarray
+    inner: tuple
+
+
+@helper
+def _read(record):
+    if not record.flag:
+        raise ValueError("not flagged")
+    small, (whole, half), nothing = record.inner
+    return record.table[-1, 1] + small + whole + half, nothing
+
+
+@compiled
+def _unpacked(record, scale=2):
+    table = record.table
+    return _read(record)[0] * scale, table.shape, table.strides, table.size, table.itemsize
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int8])
+def test_records_reach_a_helper_whole(dtype):
+    table = np.arange(24, dtype=dtype).reshape(4, 6)[::2, 1::2]
+    record = _Record(True, table, (np.int8(-3), (np.int64(2**40), 0.5), None))
+    layout = table.shape, table.strides, table.size, table.itemsize
+    assert _unpacked(record) == (2 * (15 - 3 + 2**40 + 0.5), *layout)
+    assert _unpacked(record, 1)[0] == 15 - 3 + 2**40 + 0.5
+    with pytest.raises(ValueError, match="not flagged"):
+        _unpacked(record._replace(flag=False))
+
+
+def test_an_integer_that_is_too_large_is_an_error():
+    assert _divided(9, 2)[0] == 1
+    with pytest.raises(OverflowError):
+        _divided.overloads[types.int64, types.int64].entry_point(2**63, 2)

@@ -3,7 +3,7 @@
 from fastml._arrays import Array
 from fastml._jit.decorators import helper, inlined
 from fastml._jit.pointers import Pointer, lanes
-from fastml._jit.simd import VECTOR_BYTES, filled, load, multiply_add, store, total
+from fastml._jit.simd import VECTOR_BYTES, filled, keep_scalar, load, multiply_add, store, total
 
 
 @helper
@@ -24,9 +24,9 @@ def copy(source: Pointer, target: Pointer, count: int) -> None:
     whole = count - count % step
     for i in range(0, whole, step):
         store(target, i, load(source, i, VECTOR_BYTES))
-    while whole < count:
-        target[whole] = source[whole]
-        whole += 1
+    for i in range(whole, count):
+        keep_scalar()
+        target[i] = source[i]
 
 
 @inlined

@@ -15,6 +15,7 @@ from fastml._jit.simd import (
     VECTOR_BYTES,
     Vector,
     filled,
+    keep_scalar,
     larger,
     load,
     multiply_add,
@@ -79,6 +80,7 @@ def pack(part: Part, points: Array, columns: Array, panels: Array) -> None:
                 for feature in range(0, whole, side):
                     store(line, feature * width, load(source, feature, _SQUARE_BYTES))
                 for feature in range(whole, count):
+                    keep_scalar()
                     panel[feature * width + lane] = source[feature]
             for feature in range(0, whole, side):
                 for corner in range(feature * width, (feature + 1) * width, side):

@@ -17,6 +17,7 @@ from fastml._jit.simd import (
     VECTOR_BYTES,
     Vector,
     filled,
+    keep_scalar,
     load,
     load_row,
     multiply_add,
@@ -110,6 +111,7 @@ def write_mirror_image(
         out[0], out[1], out[2], out[3], out[4], out[5] = a[k], b[k], c[k], d[k], e[k], f[k]
     for k in range(below, count):
         for row in range(max(0, first + k + 1 - top), height):
+            keep_scalar()
             at(output.values, (first + k) * width + top)[row] = tile[row * pitch + k]
 
 
@@ -139,6 +141,7 @@ def write_strip(
     six[0], six[1], six[2] = total(s0), total(s1), total(s2)
     six[3], six[4], six[5] = total(s3), total(s4), total(s5)
     for row in range(height):
+        keep_scalar()
         at(output.sums, top)[row] += six[row]
     if output.use == MULTIPLY_BOTH_WAYS:
         for row in range(STRIP):
