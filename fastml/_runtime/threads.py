@@ -21,6 +21,7 @@ _WORTH_A_THREAD = 300_000  # waking a thread costs about a third of this
 _WORTH_STARTING = 2_500_000  # counting the cores, and starting and joining a thread
 _FEWEST_ROWS = 48  # per task, to repay reading whatever all rows are compared with
 _LONGEST_TASK = 20_000_000  # Ctrl-C is seen between tasks
+_LONGEST_CALL = 120_000_000  # of a shared loop, for each thread; at its end, all wait for the last
 _BATCH_SHARE = 0.65  # of the rows left; a core at half the speed of another is then not waited for
 _SHORTEST_PART = 12_000  # of a compiled loop; claiming one costs about a fiftieth of this
 _NUMPY_PART = 1 << 17  # numbers; with fewer, threads would queue for Python's lock
@@ -135,12 +136,12 @@ class ThreadPool:
         cycles, units = rows * cycles_per_row, -(-rows // fewest)
         is_alone = self._n_jobs == 1 or cycles < 2 * _SHORTEST_PART
         line = 0 if is_alone else self._line_for(cycles, units, scratch_bytes)
-        if not (line or scratch_bytes) and cycles < _LONGEST_TASK:
+        if not (line or scratch_bytes) and cycles < _LONGEST_CALL:
             loop((0, 1, 0, rows, rows + 1, 0, 0), arguments)
             return
         top, cycles_per_row = 0, max(1.0, cycles_per_row)
         unit = fewest * math.ceil(_SHORTEST_PART / (fewest * cycles_per_row))
-        longest = round_up(math.ceil(_LONGEST_TASK / cycles_per_row), unit)
+        longest = round_up(math.ceil(_LONGEST_CALL / cycles_per_row), unit)
         own = aligned_empty((1 if line and rows <= longest else 1 + scratch_bytes,), np.uint8)
         while top < rows:
             self.checkpoint()
