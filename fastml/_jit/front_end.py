@@ -30,9 +30,9 @@ def read_bytecode(state: StateDict) -> None:
     dead_branch_prune(code, state.args)
     raises = RewriteConstRaises(state)
     for label, block in code.blocks.items():
-        # `_` may take values of any type, since nothing reads it.
-        block.body = [s for s in block.body if not (isinstance(s, Assign) and s.target.name == "_")]
         for assignment in block.find_insts(Assign):
+            if assignment.target.name == "_":  # it takes values of any type
+                assignment.target = block.scope.make_temp(assignment.loc)
             if isinstance(read := assignment.value, Expr) and read.op == "getitem":
                 with suppress(ConstantInferenceError):  # a tuple's item has its place's type
                     place = code.infer_constant(read.index)

@@ -129,6 +129,21 @@ def test_a_type_reaches_variables_that_were_read_before_it_was_known(count):
     assert _widened_late(count) == _widened_late.py_func(count)
 
 
+@helper
+def _count_call(calls):
+    calls[0] += 1
+    return calls[0]
+
+
+def test_a_call_whose_result_is_ignored_is_still_made():
+    @compiled
+    def ignoring(calls):
+        _ = _count_call(calls)
+
+    ignoring(calls := np.zeros(1))
+    assert calls[0] == 1
+
+
 def test_a_variable_of_two_types_is_refused():
     @compiled
     def reused(values):

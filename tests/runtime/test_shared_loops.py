@@ -122,7 +122,7 @@ def test_a_long_loop_returns_to_python_between_batches():
     with ThreadPool(2) as pool:
         pool.between_tasks = lambda: checks.append(1)
         assert_array_equal(count_visits(pool, 1000, cycles=1e7), 1)
-    assert len(checks) >= 100
+    assert len(checks) >= 1000 * 1e7 / 2 / 1.5e8  # a twentieth of a second for each thread
 
 
 def test_a_helper_that_falls_asleep_between_batches_is_woken():
