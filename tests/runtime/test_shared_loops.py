@@ -135,7 +135,7 @@ def test_a_helper_that_falls_asleep_between_batches_is_woken():
 
     with ThreadPool(2) as pool:
         pool.between_tasks = once_asleep
-        assert_array_equal(count_visits(pool, 20, cycles=1e7), 1)
+        assert_array_equal(count_visits(pool, 20, cycles=6e7), 1)
     assert len(set(waits[1:])) == len(waits[1:]) == 4  # it is woken after each check but the first
 
 
