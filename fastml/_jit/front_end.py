@@ -42,10 +42,11 @@ def read_bytecode(state: StateDict) -> None:
 
 
 class _WatchedVariables(TypeVarMap):
-    seen: dict[str, TypeVar]
+    seen: dict[TypeVar, types.Type | None]  # with the types that they had at first
 
     def __getitem__(self, name: str) -> TypeVar:
-        self.seen[name] = variable = super().__getitem__(name)
+        variable = super().__getitem__(name)
+        self.seen.setdefault(variable, variable.type)
         return variable
 
 
@@ -61,13 +62,16 @@ class _Constraints(list[Callable[[TypeInferer], None]]):
             before = self._met_with.get(number)
             if before and all(variable.type is kind for variable, kind in before):
                 continue
-            variables.seen = seen = dict[str, TypeVar]()
+            variables.seen = seen = dict[TypeVar, types.Type | None]()
             try:
                 constraint(inferer)
             except TypingError as error:  # a later round may know more
                 errors.append(TypingError(str(error), loc=getattr(constraint, "loc", None)))
-            else:
-                self._met_with[number] = [(variable, variable.type) for variable in seen.values()]
+            else:  # `x = f(x)` may have widened its own operand, and must then be repeated
+                self._met_with[number] = [
+                    (variable, variable.type if kind is None else kind)
+                    for variable, kind in seen.items()
+                ]
         return errors
 
 

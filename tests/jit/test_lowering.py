@@ -130,6 +130,22 @@ def test_a_type_reaches_variables_that_were_read_before_it_was_known(count):
 
 
 @helper
+def _plus_a_quarter(number):
+    return number + 0.25
+
+
+def test_a_statement_that_widens_its_own_operand_sees_the_wider_type():
+    @compiled
+    def quarters(count):
+        total = 0
+        for _ in range(count):
+            total = _plus_a_quarter(total)
+        return total
+
+    assert quarters(3) == 0.75
+
+
+@helper
 def _count_call(calls):
     calls[0] += 1
     return calls[0]
