@@ -1,6 +1,7 @@
 """Linear regression by gradient descent."""
 
 import copy
+import math
 import warnings
 from typing import ClassVar, Self
 
@@ -23,7 +24,7 @@ from fastml._linear.descent import (
     is_far_from_minimum,
 )
 from fastml._linear.least_squares import LeastSquares, raw_coordinates
-from fastml._linear.moments import ColumnMoments
+from fastml._linear.moments import ColumnMoments, squares_underflow
 from fastml._migrations import State
 from fastml._runtime.outcome import Outcome
 from fastml._runtime.progress import Reporter
@@ -150,11 +151,19 @@ class GDRegressor(Regressor, LinearModel):
         """Descend from zero. Warns if it stops far from the least-squares answer."""
         with self._fitting(), ThreadPool(self.n_jobs, self.max_time) as pool:
             problem, theta, outcome = self._descend(X, y, sample_weight, pool, streaming=False)
+            underflows = squares_underflow(problem.examples, math.sqrt(2 * problem.cost_at_zero))
             far = is_far_from_minimum(problem, theta, float(self.cost_history_[-1]))
             ran_its_course = self.tol is None and outcome is Outcome.MAX_ITER
-            self.converged_ = (self.converged_ or ran_its_course) and not far
+            self.converged_ = (self.converged_ or ran_its_course) and not (far or underflows)
         if outcome is Outcome.MAX_TIME:
             self._warn_of([outcome], "")
+        elif underflows:
+            warnings.warn(
+                "y has values too small to square in float64, so gradient descent cannot tell how "
+                "near it came to the least-squares answer. Scale the data.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
         elif far:
             first = "another learning_rate" if self.standardize else "standardize=True"
             remedy = "raise max_iter" if outcome is Outcome.MAX_ITER else "lower tol"

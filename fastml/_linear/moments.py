@@ -96,11 +96,14 @@ def _target_moments(part: Part) -> tuple[float, float, float]:
         return part.mass, first + mean, dot(shares, np.square(offsets, out=offsets))
 
 
+def squares_underflow(examples: Examples, size: float, epsilon: float = 0.0) -> bool:
+    """Whether the loss at zero is lost to underflow. `size` is the targets' root mean square."""
+    return size < _SMALLEST_TARGETS and any(examples.each(_has_target_beyond, epsilon))
+
+
 def require_no_underflow(examples: Examples, target: TargetMoments, epsilon: float) -> None:
     """An objective that underflows has no gap, so a model of zeros would pass for the optimum."""
-    if math.hypot(target.mean, target.deviation) < _SMALLEST_TARGETS and any(
-        examples.each(_has_target_beyond, epsilon)
-    ):
+    if squares_underflow(examples, math.hypot(target.mean, target.deviation), epsilon):
         raise ValueError("y has values too small to square in float64. Scale the data.")
 
 

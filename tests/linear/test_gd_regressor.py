@@ -218,6 +218,15 @@ def test_stopping_far_from_least_squares_warns(stretch, offset, unit, shape, for
         GDRegressor(max_iter=200 if unit == 1 else 1).fit(form(X), y * unit)
 
 
+@pytest.mark.parametrize("options", [{}, {"optimizer": "adam", "tol": None, "max_iter": 50}])
+@pytest.mark.parametrize("unit", [1e-162, 1e-300])
+def test_targets_whose_squares_underflow_do_not_pass_for_converged(unit, options):
+    X, y = wave(200, 5)
+    with pytest.warns(ConvergenceWarning, match="too small to square"):
+        assert not GDRegressor(**options).fit(X, unit * y).converged_
+    assert GDRegressor(**options).fit(X, 0 * y).converged_
+
+
 def plane_with_noise():
     X, noise = wave(1000, 5)
     return X, X @ [1, 2, 3, 4, 5] + 3 + noise
