@@ -79,6 +79,7 @@ class KernelMachine(SupportVectorPredictor):
         "n_jobs": rules.N_JOBS,
     }
     _distributes = False
+    _usual_causes = USUAL_CAUSES
     degree: int
     gamma: float | str
     coef0: float
@@ -262,7 +263,7 @@ class KernelMachine(SupportVectorPredictor):
             if is_named(self.kernel) and (fault := scales().fault()):
                 return f"The likely cause is that {fault}; try StandardScaler."
         if Outcome.STALLED not in fit.outcomes:
-            return USUAL_CAUSES
+            return self._usual_causes
         if self.tol < _TINY_TOL:
             return "The likely cause is the tiny tol."
         if self.kernel == "poly":

@@ -54,6 +54,7 @@ class OneClassSVM(OutlierMixin, KernelMachine):
     """
 
     __module__ = "fastml"
+    _usual_causes = "Unscaled data or a tiny tol make a fit hard; try StandardScaler."
     _rules: ClassVar[dict[str, rules.Rule]] = {
         **KernelMachine._rules,
         **LANDMARK_RULES,

@@ -198,6 +198,7 @@ class NuSVC(KernelClassifier):
     """
 
     __module__ = "fastml"
+    _usual_causes = "A nu under the share of rows that overlap makes a fit hard; raise it."
     _rules: ClassVar[dict[str, rules.Rule]] = {**KernelClassifier._rules, "nu": rules.NU}
 
     def __init__(

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from fastml import SVC, SVR, LinearSVR, NuSVC, NuSVR
+from fastml import SVC, SVR, LinearSVR, NuSVC, NuSVR, OneClassSVM
 from tests.support import KERNELS, blobs, kkt_gap, scores, wave
 
 
@@ -122,6 +122,14 @@ def test_a_linear_model_stops_changing_as_c_grows(rows):
     X, y = blobs(rows, features=2, gap=1)
     large, huge = (SVC(kernel="linear", C=C).fit(X, y) for C in (1e7, 1e100))
     assert_allclose(huge.decision_function(X), large.decision_function(X), atol=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"), [(SVC, "a large C"), (NuSVC, "A nu under"), (OneClassSVM, "data or a tiny")]
+)
+def test_a_fit_that_is_cut_short_blames_only_its_own_parameters(model, cause):
+    with pytest.warns(ConvergenceWarning, match=cause):
+        model(max_iter=2).fit(*blobs(200, 2, 1))
 
 
 def test_a_margin_lost_in_rounding_reports_a_gap_above_tol():
