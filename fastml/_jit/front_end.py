@@ -1,7 +1,7 @@
 """From a loop's bytecode to Numba's typed form of it, by fewer steps than Numba's own passes take.
 
-There is no static single assignment, so a variable has one type throughout its function. This
-builds on Numba's private classes, which is why Numba's version has an upper bound.
+There is no static single assignment, so an assignment in a branch or a loop shares its variable's
+type. This builds on Numba's private classes, which is why Numba's version has an upper bound.
 """
 
 from collections.abc import Callable
@@ -31,7 +31,7 @@ def read_bytecode(state: StateDict) -> None:
     raises = RewriteConstRaises(state)
     for label, block in code.blocks.items():
         for assignment in block.find_insts(Assign):
-            if assignment.target.name == "_":  # it takes values of any type
+            if assignment.target.unversioned_name == "_":  # it takes values of any type
                 assignment.target = block.scope.make_temp(assignment.loc)
             if isinstance(read := assignment.value, Expr) and read.op == "getitem":
                 with suppress(ConstantInferenceError):  # a tuple's item has its place's type

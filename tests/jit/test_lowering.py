@@ -160,6 +160,18 @@ def test_a_call_whose_result_is_ignored_is_still_made():
     assert calls[0] == 1
 
 
+def test_ignored_values_may_have_any_types_also_where_numba_renames_their_variable():
+    @compiled
+    def ignoring(count):
+        _, total = 1, 2
+        _, step = 1, 3
+        for k in range(count):
+            _, total = (k, k), total + step
+        return total
+
+    assert ignoring(4) == 14
+
+
 def test_a_variable_of_two_types_is_refused():
     @compiled
     def reused(values):
