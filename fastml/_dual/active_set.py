@@ -1,11 +1,13 @@
 """The variables that shrinking has left in play, packed together, and their KKT violations."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from fastml._arrays import Array, thinned
 from fastml._dual._loops import selection
+from fastml._dual._loops.rounds import Violations
 from fastml._dual._loops.variables import Variables
 from fastml._dual.cache import KernelRows
 from fastml._kernels.functions import require_finite
@@ -32,11 +34,11 @@ class ActiveSet:
         variables: Variables,
         kernel_rows: KernelRows,
         fixed_mass: bool,
-        shrunk_support: int = 0,
+        shrunk_support: Callable[[], int] = int,
     ) -> None:
         self.variables, self.kernel_rows, self.fixed_mass = variables, kernel_rows, fixed_mass
         self.size = len(variables.alpha)
-        self.shrunk_support = shrunk_support  # support vectors that are not in this set
+        self._shrunk_support = shrunk_support  # counts the support vectors that are not in this set
         self.gains, self.losses = np.empty(self.size), np.empty(self.size)
         self.measure_violations()
 
@@ -52,16 +54,13 @@ class ActiveSet:
         self.gap: float = self.top - self.bottom
         require_finite(self.gap < math.inf)
 
-    def _measured_in_parts(self) -> tuple[float, float, int, int]:
-        """The violators are counted in a sample, since the parts do not know each other's gaps."""
-        tops, bottoms, free = found = np.empty((3, math.ceil(self.size / _BLOCK)))
+    def _measured_in_parts(self) -> Violations:
+        found = np.empty((3, blocks := math.ceil(self.size / _BLOCK)))
         arguments = self.variables, self.gains, self.losses, _BLOCK, found
         cycles = _BLOCK * _CYCLES_PER_VARIABLE
-        self.kernel_rows.pool.run(selection.measure_in_blocks, arguments, len(tops), cycles, 1)
-        top, bottom = float(tops.max()), float(bottoms.min())
-        gains, losses = thinned(self.gains, _SAMPLE), thinned(self.losses, _SAMPLE)
-        share = np.count_nonzero((gains >= bottom) | (losses <= top)) / len(gains)
-        return top, bottom, int(free.sum()), int(share * self.size)
+        self.kernel_rows.pool.run(selection.measure_in_blocks, arguments, blocks, cycles, 1)
+        combined: Violations = selection.combine_blocks(found, self.gains, self.losses)
+        return combined
 
     def adopt_violations(self, some: "ActiveSet") -> None:
         """Go by the gap of some of the variables, while the others' gradient lags behind."""
@@ -78,19 +77,24 @@ class ActiveSet:
 
     @property
     def support_size(self) -> int:
-        return self.shrunk_support + int(np.count_nonzero(self.variables.alpha != 0))
+        return self._shrunk_support() + int(np.count_nonzero(self.variables.alpha != 0))
 
     def worth_keeping(self) -> Array:
         """A mask of the variables in a violating pair, and if they are few, of the next in line.
 
         Those cost little, and each that is missed may cost another catching up of all the rest.
         """
-        keep: Array = (self.gains >= self.bottom) | (self.losses <= self.top)
+        least_gain, most_loss = self.bottom, self.top
         if self.violators < _LEAST_KEPT * self.size:
             rank = int(len(gains := thinned(self.gains, _SAMPLE)) * _LEAST_KEPT)
             # Strictly, so that ties cannot keep them all.
-            keep |= self.gains > -np.partition(-gains, rank)[rank]
-            keep |= self.losses < np.partition(thinned(self.losses, _SAMPLE), rank)[rank]
+            gain = -np.partition(-gains, rank)[rank]
+            loss = np.partition(thinned(self.losses, _SAMPLE), rank)[rank]
+            least_gain = min(least_gain, math.nextafter(gain, math.inf))
+            most_loss = max(most_loss, math.nextafter(loss, -math.inf))
+        keep = np.empty(self.size, bool)
+        arguments = self.gains, self.losses, least_gain, most_loss, keep.view(np.uint8)
+        self.kernel_rows.pool.run(selection.mark_beyond, arguments, self.size, 2, _BLOCK)
         return keep
 
     def excess(self, places: Array | slice = slice(None), level: float | None = None) -> Array:

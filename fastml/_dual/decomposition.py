@@ -8,11 +8,12 @@ import math
 
 import numpy as np
 
-from fastml._arrays import Array, dot, nonzero_places
+from fastml._algebra.places import put, take
+from fastml._arrays import Array, nonzero_places
 from fastml._dual import sections
 from fastml._dual._loops.rounds import ROUND_REDUCTION, SET_PER_FREE
 from fastml._dual._loops.shrinking import Plan
-from fastml._dual._loops.variables import Variables
+from fastml._dual._loops.variables import Variables, add_gain
 from fastml._dual.active_set import ActiveSet
 from fastml._dual.cache import CachedKernelRows, KernelRows
 from fastml._dual.compiled import run_compiled_rounds
@@ -22,6 +23,7 @@ from fastml._dual.kkt_check import KKTCheck
 from fastml._dual.neighbours import NeighbourRounds
 from fastml._dual.outer_loop import Rounds, run_rounds
 from fastml._dual.problem import Problem, Settings
+from fastml._dual.side_by_side import SideBySideSolver
 from fastml._dual.working_set import ONE_BLOCK, WorkingSetSolver, largest_set, set_size
 from fastml._kernels.operator import KernelOperator
 from fastml._runtime.memory import affordable
@@ -34,6 +36,7 @@ _FREE_FOR_A_CACHE = 0.2  # of an active set; with fewer, shrinking gains more
 _ROUNDINGS = 16  # of a slope, that a gap may consist of
 _PATIENCE, _PASSES = 20, 4  # rounds, and passes over the free variables
 _CYCLES_TO_LIST = 10  # a shrunk row; it may cost less to let the kept rows catch up with them
+_CYCLES_FOR_GAIN = 4  # of a variable
 _ROWS_WORTH_THREADS = 500  # smaller problems spend their time in Python, where threads only queue
 _MOST_COMPILED, _COMPILED_CYCLES = 10_000, 4e8  # variables, and a call that Ctrl-C awaits
 
@@ -55,6 +58,7 @@ class Decomposition:
     ) -> None:  # fmt: skip
         self.operator, self.context, self.set_solver = operator, context, set_solver
         self.has_alternative = has_alternative  # to Newton steps, where SMO is slow
+        self.side_by_side = SideBySideSolver(set_solver, context.budget)
         self.cache_space: Array = np.empty(0, np.uint8)
         rows, is_cached = problem.rows, operator.worth_caching and len(problem.rows) > ONE_BLOCK
         if is_cached:
@@ -64,11 +68,13 @@ class Decomposition:
         self.kkt_check = KKTCheck(context, operator, problem, variables.alpha)
         self.unshrunk = ActiveSet(variables, self._kernel_rows(rows, is_cached), problem.fixed_mass)
 
-    def move_to(self, alpha: Array, updated: Array | slice = slice(None)) -> None:
-        """Only the gradient of the `updated` rows follows."""
-        now = self.unshrunk.variables.alpha
-        moved = self.context.pool.places_where(lambda part: alpha[part] != now[part], len(now))
-        moves, now[moved] = alpha[moved] - now[moved], alpha[moved]
+    def move_to(self, alpha: Array, updated: Array | None = None) -> None:
+        """Only the gradient of the `updated` rows follows, if they are given."""
+        now, pool = self.unshrunk.variables.alpha, self.context.pool
+        moved = pool.places_where(lambda part: alpha[part] != now[part], len(now))
+        ends = alpha[moved]
+        moves = ends - take(now, moved, pool)
+        put(now, moved, ends, pool)
         self.kkt_check.record(moves)
         self._catch_up(self.unshrunk, updated, moved, moves)
         self.unshrunk.measure_violations()
@@ -92,41 +98,49 @@ class Decomposition:
 
         The gradient of the mask `postponed` has seen no variable yet, and so is computed once.
         """
-        rows, kept = outer.kernel_rows.rows, np.flatnonzero(keep)
-        alpha, gradient, low, high, epsilon = outer.variables
+        rows, pool, alpha = outer.kernel_rows.rows, self.context.pool, outer.variables.alpha
+        kept = pool.places_where(keep.__getitem__, len(rows))
+        start, gradient, low, high = (take(own, kept, pool) for own in outer.variables[:4])
         is_cached = self.operator.worth_caching or outer.kernel_rows.is_cache
         inner = ActiveSet(
-            Variables(alpha[kept], gradient[kept], low[kept], high[kept], epsilon),
-            self._kernel_rows(rows[kept], is_cached),
+            Variables(start, gradient, low, high, outer.variables.epsilon),
+            self._kernel_rows(take(rows, kept, pool), is_cached),
             outer.fixed_mass,
-            outer.support_size - int(np.count_nonzero(alpha[kept])),
+            lambda: outer.support_size - int(np.count_nonzero(alpha[kept] != 0)),
         )
         outer.kernel_rows.hand_over(kept, inner.kernel_rows)
         outcome = run_rounds(
             _ActiveSetRounds(self, inner, is_warm=False), target, self.context.budget
         )
 
-        moves = inner.variables.alpha - alpha[kept]
+        moves = inner.variables.alpha - take(alpha, kept, pool)
         moved = nonzero_places(moves)
-        alpha[kept] = inner.variables.alpha
-        shrunk: Array | slice = slice(None)
+        put(alpha, kept, inner.variables.alpha, pool)
+        shrunk = None
         if postponed is not None:
-            shrunk, support = np.flatnonzero(~(keep | postponed)), nonzero_places(alpha)
-            self._catch_up(outer, np.flatnonzero(postponed), support, alpha[support])
+            shrunk = pool.places_where(lambda part: ~(keep[part] | postponed[part]), len(rows))
+            late = pool.places_where(postponed.__getitem__, len(rows))
+            support = pool.places_where(lambda part: alpha[part] != 0, len(rows))
+            self._catch_up(outer, late, support, take(alpha, support, pool))
         elif len(kept) * len(moved) * self.operator.cycles >= _CYCLES_TO_LIST * len(rows):
-            shrunk = np.flatnonzero(~keep)
+            shrunk = pool.places_where(lambda part: ~keep[part], len(rows))
         self._catch_up(outer, shrunk, kept[moved], moves[moved])
-        gradient[kept] = inner.variables.gradient
+        put(outer.variables.gradient, kept, inner.variables.gradient, pool)
         outer.measure_violations()
         return outcome, inner.gap
 
     def _catch_up(
-        self, active: ActiveSet, places: Array | slice, moved: Array, moves: Array
+        self, active: ActiveSet, places: Array | None, moved: Array, moves: Array
     ) -> None:
-        rows, gradient = active.kernel_rows.rows, active.variables.gradient
-        stale = gradient[places]
-        self.context.add_product(self.operator, rows[places], rows[moved], -moves, stale)
-        gradient[places] = stale
+        """None is all places."""
+        rows, gradient, pool = active.kernel_rows.rows, active.variables.gradient, self.context.pool
+        columns = take(rows, moved, pool)
+        if places is None:
+            self.context.add_product(self.operator, rows, columns, -moves, gradient)
+            return
+        stale = take(gradient, places, pool)
+        self.context.add_product(self.operator, take(rows, places, pool), columns, -moves, stale)
+        put(gradient, places, stale, pool)
 
     def start_caching(self, active: ActiveSet) -> None:
         """If there is room for the active set's whole matrix."""
@@ -154,7 +168,7 @@ class _ActiveSetRounds(Rounds):
         self._first_seen: tuple[Array, Array] | None = None
         self._extrapolation = Extrapolation(active, method.kkt_check, self._context.budget)
         self._neighbours = NeighbourRounds(
-            active, self._set_solver, method.kkt_check, self._context
+            active, self._set_solver, method.side_by_side, method.kkt_check, self._context
         )
 
     @property
@@ -172,13 +186,12 @@ class _ActiveSetRounds(Rounds):
         return (_PATIENCE + _PASSES * self._active.free / self._size) / self._rounds_at_once
 
     def objective(self) -> float:
-        alpha, gradient, _, _, epsilon = self._active.variables
-        start, start_gradient = self._first_seen = self._first_seen or (
-            alpha.copy(),
-            gradient.copy(),
-        )
-        gain = dot(alpha - start, gradient + start_gradient) / 2
-        return gain - epsilon * float((np.abs(alpha) - np.abs(start)).sum())
+        variables, pool = self._active.variables, self._context.pool
+        if self._first_seen is None:
+            self._first_seen = variables.alpha.copy(), variables.gradient.copy()
+            return 0.0
+        arguments = variables, *self._first_seen
+        return float(pool.add_up(add_gain, arguments, self._active.size, _CYCLES_FOR_GAIN, 1)[0])
 
     def run_round(self, target: float) -> bool:
         if self._would_gain_from_a_cache(target):

@@ -4,13 +4,12 @@ Only the section in turn needs its true gradient. The next one catches up on oth
 working set is selected and solved, and takes a variable's moves of several rounds as one.
 """
 
-from functools import partial
-from operator import call
-
 import numpy as np
 
 from fastml._algebra.equal_keys import first_equal
-from fastml._arrays import Array, scattered
+from fastml._algebra.places import put, take
+from fastml._arrays import Array
+from fastml._dual._loops.sections import deal, join, merge_moves
 from fastml._dual._loops.variables import Variables
 from fastml._dual.active_set import ActiveSet
 from fastml._dual.context import Context
@@ -22,6 +21,7 @@ _MOST_SECTIONS = 6
 _SETS_PER_SECTION = 10  # fewer would leave selection too little choice
 _OUTGROWN = 4  # sets per section; sets grow with the free variables, and then sections are ended
 _FEWEST_CYCLES = 1e7  # of a round's update; a shorter one does not repay the bookkeeping
+_CYCLES_TO_DEAL = 3  # a variable
 
 
 def section_count(active: ActiveSet, size: int) -> int:
@@ -39,53 +39,51 @@ class _Section:
     def __init__(self, active: ActiveSet, places: Array, positions: Array) -> None:
         """`positions` gets each of these variables' position in this section."""
         self._active, self._positions, rows = active, positions, active.kernel_rows
-        self._product = rows.operator.product_into(rows.rows[places], rows.pool)
-        self._table = np.empty((4, len(places) + LARGEST_SET))  # with room for a working set
+        self._pool, size = rows.pool, len(places)
+        self._product = rows.operator.product_into(take(rows.rows, places, rows.pool), rows.pool)
+        self._table = np.empty((4, size + LARGEST_SET))  # with room for a working set
         self._places = np.append(places, np.empty(LARGEST_SET, np.int64))
-        self.places, self.gradient = self._places[: len(places)], self._table[1, : len(places)]
-        for own, whole in zip(self._table[2:], active.variables[2:4], strict=True):
-            own[: len(places)] = whole[places]
-        positions[places] = np.arange(len(places))
+        self.places, self.gradient = self._places[:size], self._table[1, :size]
+        for own, whole in zip(self._table[2:, :size], active.variables[2:4], strict=True):
+            take(whole, places, rows.pool, own)
+        put(positions, places, np.arange(size), rows.pool)
 
     def begin(self) -> None:
         """From the active set's gradient, which must be up to date."""
-        self._active.variables.gradient.take(self.places, out=self.gradient, mode="clip")
+        take(self._active.variables.gradient, self.places, self._pool, self.gradient)
         self.unseen: list[tuple[Array, Array]] = []
         self.sums_of_moves, self.kernel_values = np.zeros(2), 0
 
-    @property
-    def values_behind(self) -> int:
-        return len(self.places) * sum(len(moved) for moved, _ in self.unseen)
-
     def catch_up(self, postponed: Array | None = None) -> None:
-        """With all unseen moves, except those of the `postponed` variables."""
-        if not self.unseen:
-            return
+        """With all unseen moves, except those of the `postponed` variables.
+
+        The product may be deferred, but any earlier one is finished.
+        """
         postponed = self.places[:0] if postponed is None else postponed
         first = postponed, np.zeros(len(postponed))
         moved, moves = map(np.concatenate, zip(first, *self.unseen, strict=True))
-        moves = np.bincount(first_equal(moved), moves)
-        (some,) = moves.nonzero()
-        count = some.searchsorted(len(postponed))
-        waiting, some = some[:count], some[count:]
-        self.unseen, moves = [(moved[waiting], moves[waiting])] if count else [], moves[some]
-        self.sums_of_moves += ErrorBound.sums_of(moves)
-        self.kernel_values += len(self.places) * len(some)
-        self._product(self._active.kernel_rows.rows[moved[some]], -moves, self.gradient)
+        columns, weights = np.empty_like(moved), np.empty_like(moves)
+        rows, firsts = self._active.kernel_rows.rows, first_equal(moved)
+        waiting, count = merge_moves(moved, moves, firsts, len(postponed), rows, columns, weights)
+        self.unseen = [(moved[:waiting], moves[:waiting])] if waiting else []
+        self.sums_of_moves += ErrorBound.sums_of(weights[:count])
+        self.kernel_values += len(self.places) * count
+        if count:
+            self._product(columns[:count], weights[:count], self.gradient)
+        else:
+            self._pool.finish()
 
     def joined_by(self, working_set: Array) -> tuple[ActiveSet, Array, Array]:
         """These variables and the working set's, their places, and where that set is among them."""
-        active, own, positions = self._active, len(self.places), self._positions[working_set]
-        is_outside = self.places.take(positions, mode="clip") != working_set
-        size = own + len(outside := working_set[is_outside])
-        self._places[own:size], positions[is_outside] = outside, np.arange(own, size)
-        alpha, gradient, low, high = table = self._table[:, :size]
-        active.variables.alpha.take(self.places, out=alpha[:own], mode="clip")
-        for row, whole in zip(table, active.variables[:4], strict=True):
-            row[own:] = whole[outside]
+        active, previous = self._active, np.empty_like(working_set)
+        size = join(
+            active.variables, self._table, self._places, len(self.places), self._positions,
+            working_set, previous,
+        )  # fmt: skip
+        alpha, gradient, low, high = self._table[:, :size]
         variables = Variables(alpha, gradient, low, high, active.variables.epsilon)
         candidates = ActiveSet(variables, active.kernel_rows, active.fixed_mass)
-        return candidates, self._places[:size], positions
+        return candidates, self._places[:size], previous
 
 
 class SectionRounds:
@@ -95,8 +93,8 @@ class SectionRounds:
         self, active: ActiveSet, count: int, solver: WorkingSetSolver, context: Context
     ) -> None:
         self._active, self._solver, self._context, self.count = active, solver, context, count
-        numbers = (scattered(np.arange(active.size)) * count).astype(np.uint8)
-        positions = np.empty(active.size, np.int64)
+        numbers, positions = np.empty(active.size, np.uint8), np.empty(active.size, np.int64)
+        context.pool.run(deal, (count, numbers), active.size, _CYCLES_TO_DEAL)
         self._sections = context.pool.map(
             lambda own: _Section(active, np.flatnonzero(numbers == own), positions), range(count)
         )
@@ -106,49 +104,50 @@ class SectionRounds:
 
         Returns `ErrorBound.sums_of` the moves.
         """
-        sections, budget = self._sections, self._context.budget
-        budget.pool.each(_Section.begin, sections)
+        active, pool = self._active, self._context.pool
+        for section in self._sections:
+            section.begin()
         # The first round must see the worst pair, which may lie in two sections.
-        self.working_set = self._active.select_worst(self._set_size(self._active), working_set)
+        self.working_set = active.select_worst(self._set_size(active), working_set)
+        with pool.deferring():
+            self._take_turns(target, shrink_below)
+            for section in self._sections:
+                section.catch_up()
+        for section in self._sections:
+            put(active.variables.gradient, section.places, section.gradient, pool)
+            self._context.budget.kernel_values += section.kernel_values
+        active.measure_violations()
+        squared, absolute = np.max([section.sums_of_moves for section in self._sections], axis=0)
+        return float(squared), float(absolute)
+
+    def _take_turns(self, target: float, shrink_below: float) -> None:
+        sections, budget = self._sections, self._context.budget
         for turn in range(ROUNDS):
             section, upcoming = sections[turn % len(sections)], sections[(turn + 1) % len(sections)]
             section.catch_up()
+            # The last set's variables are likely to move again.
+            upcoming.catch_up(postponed=self.working_set)
             candidates, places, previous = section.joined_by(self.working_set)
-            size, behind = self._set_size(candidates), upcoming.values_behind
+            size = self._set_size(candidates)
             shrinks = candidates.violators < shrink_below * candidates.size
             if turn and (candidates.gap <= target or shrinks or candidates.size < _OUTGROWN * size):
-                break
-            solve = partial(self._solve, candidates, places, previous, size, target)
-            # The last set's variables are likely to move again.
-            catch_up = partial(upcoming.catch_up, postponed=self.working_set)
-            # The caller takes the first job. It should be the longer, as only a helper joins in.
-            jobs = [catch_up, solve] if behind > 2 * size**2 else [solve, catch_up]
-            budget.pool.each(call, jobs)
+                return
+            moves = self._solve(candidates, places, previous, size, target)
             for each in sections:
-                each.unseen.append(self._last_moves)
+                each.unseen.append(moves)
             if budget.limit_reached() or self._solver.needs_newton:
-                break
-        return self._finish()
+                return
 
     def _set_size(self, candidates: ActiveSet) -> int:
         return set_size(self._active.size, candidates.free, self._context.settings)
 
     def _solve(
         self, candidates: ActiveSet, places: Array, previous: Array, size: int, target: float
-    ) -> None:
+    ) -> tuple[Array, Array]:
         active, chosen = self._active, candidates.select_worst(size, previous)
         self.working_set = places[chosen]
         active.variables.gradient[self.working_set] = candidates.variables.gradient[chosen]
         active.adopt_violations(candidates)
         self._context.budget.kernel_values += len(chosen) ** 2
         in_order = np.sort(self.working_set)
-        self._last_moves = self._solver.solve(active, in_order, target, keeps_slopes=True)
-
-    def _finish(self) -> tuple[float, float]:
-        self._context.pool.each(_Section.catch_up, self._sections)
-        for section in self._sections:
-            self._active.variables.gradient[section.places] = section.gradient
-            self._context.budget.kernel_values += section.kernel_values
-        self._active.measure_violations()
-        squared, absolute = np.max([section.sums_of_moves for section in self._sections], axis=0)
-        return float(squared), float(absolute)
+        return self._solver.solve(active, in_order, target, keeps_slopes=True)

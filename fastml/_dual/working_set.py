@@ -1,8 +1,6 @@
 """The size of a working set, and its solution: by SMO, and by Newton's method where SMO is slow."""
 
 import math
-from functools import partial
-from operator import call
 
 import numpy as np
 
@@ -60,9 +58,7 @@ class WorkingSetSolver:
         With `keeps_slopes`, the set's own gradient becomes what SMO has made of it, which drifts.
         """
         size, budget, use_newton = len(working_set), self._budget, self.needs_newton
-        is_last = size == active.size <= ONE_BLOCK
-        reduction = _DEEP_REDUCTION if self._goes_deep(active, size) else ROUND_REDUCTION
-        aim = target if is_last else max(LAST_AIM * target, reduction * active.gap)
+        aim = self.aim(active, size, target)
         allowed = budget.allowance(size * (_SMO_STEPS_BEFORE_NEWTON if use_newton else SMO_STEPS))
         block = active.kernel_rows.block(working_set, active.variables)
         space = smo_space(block.shape[1], block.dtype)
@@ -89,23 +85,12 @@ class WorkingSetSolver:
             require_finite(all_finite(block))
         return moved, moves
 
-    def solve_side_by_side(
-        self, active: ActiveSet, sets: list[Array], target: float, at_once: int
-    ) -> tuple[Array, Array]:
-        """As `solve`, for sets that share no variable. None of them sees the others' moves."""
-        budget, lost = self._budget, self.time_lost
-        shares = [Budget(budget.allowance() // len(sets), budget.pool) for _ in sets]
-        solvers = [WorkingSetSolver(share, lost) for share in shares]
-        jobs = [
-            partial(solver.solve, active, own, target)
-            for solver, own in zip(solvers, sets, strict=True)
-        ]
-        results: list[tuple[Array, Array]] = budget.pool.map(call, jobs, at_once)
-        budget.steps += sum(share.steps for share in shares)
-        budget.kernel_values += sum(len(own) ** 2 for own in sets)
-        self.time_lost += sum(solver.time_lost - lost for solver in solvers) / len(sets)
-        moved, moves = map(np.concatenate, zip(*results, strict=True))
-        return moved, moves
+    def aim(self, active: ActiveSet, size: int, target: float) -> float:
+        """The gap to which a working set of this size is solved."""
+        if size == active.size <= ONE_BLOCK:
+            return target
+        reduction = _DEEP_REDUCTION if self._goes_deep(active, size) else ROUND_REDUCTION
+        return max(LAST_AIM * target, reduction * active.gap)
 
     def _goes_deep(self, active: ActiveSet, size: int) -> bool:
         """Whether further steps cost less than another round."""

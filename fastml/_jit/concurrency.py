@@ -86,8 +86,11 @@ def _task_type(context: Context) -> ir.FunctionType:
     return context.call_conv.get_function_type(types.none, (types.int64, _PART))
 
 
-def task_maker(loop: Callable[..., None]) -> Callable[[tuple[object, ...]], tuple[int, int]]:
-    """From a helper's arguments to two addresses for `run_task`, good until its caller returns."""
+def task_maker(loop: Callable[..., None]) -> Callable[[tuple[object, ...]], tuple[int, ...]]:
+    """From a helper's arguments to two addresses for `run_task`, and the bytes at the second.
+
+    Those are good until the caller returns, and a copy of them for as long as the arrays live.
+    """
 
     @intrinsic
     def as_task(typer: Typer, arguments: types.Type) -> Intrinsic:
@@ -104,9 +107,10 @@ def task_maker(loop: Callable[..., None]) -> Callable[[tuple[object, ...]], tupl
             context.get_function(kind, call)(inner, (part, *values))
             context.call_conv.return_native_none(inner)
             addresses = [builder.ptrtoint(pointer, _INTEGER) for pointer in (task, stored)]
-            return cgutils.pack_array(builder, addresses)
+            size = _INTEGER(context.get_abi_sizeof(args[0].type))
+            return cgutils.pack_array(builder, [*addresses, size])
 
-        return types.UniTuple(types.int64, 2)(arguments), emit
+        return types.UniTuple(types.int64, 3)(arguments), emit
 
     return as_task
 

@@ -1,6 +1,7 @@
 """Dense rows sorted into k-d boxes, so that products skip far tiles and constant features."""
 
 import math
+from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
 
@@ -18,7 +19,8 @@ _NEGLIGIBLE = 2.0**-12  # of one rounding; so millions of skipped values err lik
 FEWEST_ROWS = 4096  # fewer make too few boxes, and would not repay the compilation
 _LOOSE_AT_ONCE = 2048  # rows; they stay in the second cache while the boxes go by
 _SAMPLE = 128
-_CYCLES_TO_SPLIT = 100  # for a row, in a few levels of the tree
+_CYCLES_TO_SPLIT, _CYCLES_TO_SORT = 100, 6  # for a row, in a few levels of the tree, and by leaf
+_WORTH_SORTING = 4 * _LOOSE_AT_ONCE  # fewer are a round's moves, which lie together set by set
 _TREE_SAMPLE, _FINEST_STEP = 4096, 8  # rows, and from one of them to the next
 _SUBTREES = 64  # the top levels aim at so many,
 _SUBTREE_ROWS = 2 * kd_tree.MOST_ROWS  # but leave a subtree of so few rows whole
@@ -103,13 +105,17 @@ def _by_subtree(points: Points, rows: Array, pool: ThreadPool) -> tuple[Array, A
     """As `_spatial_order`, for the top levels. A sample grows them, so threads share all rows."""
     step = max(_FINEST_STEP, len(rows) // _TREE_SAMPLE)
     sample, X = np.arange(0, len(rows), step), points.compiled
-    top = kd_tree.TopLevels(np.zeros(_MOST_NODES), *np.zeros((4, _MOST_NODES), np.int64))
-    kd_tree.grow(X, rows, sample, max(len(sample) // _SUBTREES, _SUBTREE_ROWS // step), top)
-    numbers = np.unique(top.starts, return_inverse=True)[1]  # so that near leaves stay together
-    leaves = np.empty(len(rows), np.uint8)
-    pool.run(kd_tree.find_leaves, (X, rows, top, numbers, leaves), len(rows), _CYCLES_TO_SPLIT)
-    order = leaves.argsort(kind="stable")
-    return order, leaves.searchsorted(np.arange(numbers.max() + 2, dtype=np.uint8), sorter=order)
+    top = kd_tree.TopLevels(np.zeros(_MOST_NODES), *np.zeros((5, _MOST_NODES), np.int64))
+    most = max(len(sample) // _SUBTREES, _SUBTREE_ROWS // step)
+    count, stretches = kd_tree.grow(X, rows, sample, most, top), -(-len(rows) // kd_tree.STRETCH)
+    leaves, counts = np.empty(len(rows), np.uint8), np.zeros((stretches, count), np.int64)
+    cycles = _CYCLES_TO_SPLIT * kd_tree.STRETCH
+    pool.run(kd_tree.find_leaves, (X, rows, top, leaves, counts), stretches, cycles, 1)
+    order, starts = np.empty(len(rows), np.int64), np.empty(count + 1, np.int64)
+    kd_tree.place_stretches(counts, starts)
+    cycles = _CYCLES_TO_SORT * kd_tree.STRETCH
+    pool.run(kd_tree.sort_by_leaf, (leaves, counts, order), stretches, cycles, 1)
+    return order, starts
 
 
 class BoxedRows:
@@ -127,11 +133,9 @@ class BoxedRows:
         self._boxes = kd_tree.Boxes(order, starts, low, high, features, varying, offsets, nothing)
         self._for_all_boxes(kd_tree.find_corners, pool)
 
-        varying[:] = np.count_nonzero(low != high, axis=1)
-        # A box's most unusual constants come first: they show soonest that a row is far.
         sample = np.sort(thinned(low, _SAMPLE), axis=0)
-        unusual = np.abs(low - sample[len(sample) // 2])
-        features[:] = np.argsort(np.where(low != high, -np.inf, -unusual), kind="stable")
+        arguments = sample[len(sample) // 2], self._boxes
+        pool.run(kd_tree.order_features, arguments, self._count, width * (width + 20))
         sizes = round_up(np.diff(starts), VECTOR_BYTES // dtype.itemsize) * varying
         offsets[:] = sizes.cumsum() - sizes
         self._boxes = self._boxes._replace(values=aligned_empty((int(sizes.sum()),), dtype))
@@ -147,14 +151,15 @@ class BoxedRows:
         self, points: Points, columns: Array, weights: Array, sums: Array, pool: ThreadPool
     ) -> None:
         """sums += K[these rows, the columns of `points`] @ weights"""
-        if len(columns) > _LOOSE_AT_ONCE and self._has_far_tiles:
+        if len(columns) > _WORTH_SORTING and self._has_far_tiles:
             order = _spatial_order(points, columns, pool)[0]  # whole panels are then out of reach
             columns, weights = columns[order], weights[order]
         own = self._unused._replace(is_summed=True, sums=sums)
-        for part in row_blocks(len(columns), 1, _LOOSE_AT_ONCE):
-            others = self._unused._replace(weights=self._cast(weights[part]))
-            loose = _loose(points, columns[part], pool)
-            self._add_to_boxes(self._all_boxes, own, loose, others, pool)
+        with pool.deferring():
+            for part in row_blocks(len(columns), 1, _LOOSE_AT_ONCE):
+                others = self._unused._replace(weights=self._cast(weights[part]))
+                loose = _loose(points, columns[part], pool)
+                self._add_to_boxes(self._all_boxes, own, loose, others, pool)
 
     def add_transposed_product(
         self, points: Points, rows: Array, weights: Array, sums: Array, pool: ThreadPool
@@ -181,6 +186,14 @@ class BoxedRows:
             if group.start:
                 sums[places] += self._add_both_ways(group.start, own, loose, others, pool)
 
+    def for_compiled_code(self, points: DensePoints, products: int, columns: int) -> boxed.Product:
+        """For so many products with a few columns of `points`, which fit in one panel."""
+        X, ones = points.compiled, self._unused._replace(weights=self._cast(np.ones(columns)))
+        panels = aligned_empty((products, 1, X.shape[1], VECTOR_BYTES // X.itemsize), X.dtype)
+        return boxed.Product(
+            points.formula, self._reach, self._boxes, self._all_boxes, X, panels, ones
+        )
+
     def _add_to_boxes(
         self, chosen: Array, own: boxed.Side, loose: boxed.Loose, others: boxed.Side,
         pool: ThreadPool,
@@ -188,7 +201,7 @@ class BoxedRows:
         """All boxes add to the same sums of the `others`, so those need a pool of one thread."""
         arguments = self._points.formula, self._reach, self._boxes, chosen, own, loose, others
         cycles = self._cycles(len(loose.rows))
-        pool.run(boxed.add_products, arguments, len(chosen), cycles, fewest=1)
+        pool.run(boxed.add_products, arguments, len(chosen), cycles, 1, may_defer=True)
 
     def _add_both_ways(
         self, count: int, own: boxed.Side, loose: boxed.Loose, others: boxed.Side, pool: ThreadPool
@@ -212,6 +225,18 @@ class BoxedRows:
         points = self._points.compiled
         cycles = kd_tree.MOST_ROWS * (20 + points.shape[1])
         pool.run(loop, (points, self._rows, self._boxes), self._count, cycles, fewest=1)
+
+
+@dataclass(frozen=True)
+class BoxedProduct:
+    """A `Product` into boxed rows, with columns from the `points`."""
+
+    rows: BoxedRows
+    points: DensePoints
+    pool: ThreadPool
+
+    def __call__(self, columns: Array, weights: Array, sums: Array) -> None:
+        self.rows.add_product(self.points, columns, weights, sums, self.pool)
 
 
 def _loose(points: Points, rows: Array, pool: ThreadPool) -> boxed.Loose:

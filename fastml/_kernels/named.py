@@ -3,7 +3,7 @@
 import copy
 import threading
 from collections.abc import Iterator
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,7 +13,7 @@ from fastml._arrays import Array, Matrix, UserInput, as_dense, mixed_order, roun
 from fastml._jit.simd import VECTOR_BYTES
 from fastml._kernels._loops.sparse import TILE_ROWS
 from fastml._kernels._loops.tiles import Output
-from fastml._kernels.boxes import BoxedRows, Boxing
+from fastml._kernels.boxes import BoxedProduct, BoxedRows, Boxing
 from fastml._kernels.expansion import Expansion
 from fastml._kernels.functions import Kernel
 from fastml._kernels.gram import fill_symmetric, is_worth_mirroring, kernel_matrix
@@ -106,6 +106,7 @@ class NamedOperator(KernelOperator):
         elif len(columns) >= _REPAY_BOXES and self._worth_boxing(rows):
             self.product_into(rows, pool)(columns, weights, sums)
         elif self.indexes_columns and 0 < len(rows) < min(few, len(columns) / 8):
+            pool.finish()
             sums += self._product_with_rows_indexed(rows, columns, weights, pool)
         else:
             step = self._columns_at_once
@@ -131,9 +132,8 @@ class NamedOperator(KernelOperator):
     def product_into(self, rows: Array, pool: ThreadPool) -> Product:
         if not self._worth_boxing(rows):
             return super().product_into(rows, pool)
-        return partial(
-            BoxedRows(self._row_boxing, rows, pool).add_product, self._columns, pool=pool
-        )
+        columns = self._column_boxing.points
+        return BoxedProduct(BoxedRows(self._row_boxing, rows, pool), columns, pool)
 
     def add_long_product(
         self, rows: Array, columns: Array, weights: Array, sums: Array, pool: ThreadPool
@@ -225,6 +225,7 @@ class NamedOperator(KernelOperator):
         if not (self.expansion and (cost := self.expansion.cost(len(rows), len(columns)))):
             return 0.0
         coefficients = self.expansion.coefficients(columns, weights, pool)
+        pool.finish()
         self.expansion.add_values(self._rows, rows, coefficients[None], sums[:, None], pool)
         return cost
 

@@ -58,7 +58,11 @@ class KernelOperator(ABC):
     def add_product(
         self, rows: Array, columns: Array | None, weights: Array, sums: Array, pool: ThreadPool
     ) -> None:
-        """sums += K[rows, columns] @ weights. The weights may be padded with zeros."""
+        """sums += K[rows, columns] @ weights. The weights may be padded with zeros.
+
+        It may be deferred; see `ThreadPool.deferring`. If an operator does that, then each of its
+        products with some columns first finishes the last.
+        """
 
     @abstractmethod
     def with_rows(self, X: MatrixLike) -> Iterator[tuple[slice, "KernelOperator"]]:

@@ -56,6 +56,10 @@ def summed_both_ways(along: Output, row_weights: Array, padded_column_sums: Arra
     )
 
 
+def _sums(output: Output) -> bool:
+    return bool(output.use == MULTIPLY)
+
+
 def padded(weights: Array, dtype: DTypeLike) -> Array:
     """With zeros, to a whole vector of either precision."""
     size = round_up(len(weights), VECTOR_BYTES // 4)
@@ -150,7 +154,7 @@ class DensePoints(Points):
             assert isinstance(points, DensePoints)
             own_norms = points.squares if by_products else norms
             arguments = formula, points.compiled, own_norms, rows, panels, output
-            pool.run(dense.shared_sweep, arguments, len(rows), cycles)
+            pool.run(dense.shared_sweep, arguments, len(rows), cycles, may_defer=_sums(output))
 
         return sweep
 
@@ -226,7 +230,10 @@ class SparsePoints(Points):
             height, room = min(sparse.TILE_ROWS, len(rows)), points._entries_in_a_tile(rows)
             arguments = formula, points.compiled, rows, own, index, (height, pitch, room), output
             scratch = sparse.scratch_bytes(height * pitch, room, dtype.itemsize)
-            pool.run(sparse.sweep, arguments, len(rows), cycles, scratch_bytes=scratch)
+            pool.run(
+                sparse.sweep, arguments, len(rows), cycles, scratch_bytes=scratch,
+                may_defer=_sums(output),
+            )  # fmt: skip
 
         return sweep
 

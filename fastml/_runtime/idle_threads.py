@@ -9,7 +9,7 @@ import numpy as np
 from fastml._arrays import Array, address_of, aligned_empty
 from fastml._runtime._loops import sharing
 
-PATIENCE = 5000  # waits, about a millisecond; waking a thread delays it by a twentieth of that
+PATIENCE = 25_000  # waits, about 5 ms; a thread that is woken can wait as long for a core
 _PARTS_PER_CHECK = 64  # after which the first thread returns to Python, to see Ctrl-C
 
 
@@ -19,6 +19,8 @@ class IdleThreads:
     def __init__(self, most: int) -> None:
         self.table = aligned_empty((most, sharing.LINE), np.int64)
         self.table.fill(0)
+        self.table[:, sharing.DEFERRED + sharing.DEFERS] = 1
+        self._deferred: dict[int, object] = {}  # by place, the arguments that must stay alive
         self.helpers: set[int] = set()  # that are free for a job in Python
         self._address, self._asleep = address_of(self.table), set[int]()
         self._calls: list[SimpleQueue[None]] = []
@@ -82,6 +84,17 @@ class IdleThreads:
             for _ in range(helpers - max(0, len(self.helpers) - len(self._asleep))):
                 self.call(self._asleep.pop())
         return 0 if (place := self.place) < 0 else self._address + place * self.table.strides[0]
+
+    def defer(self, line: int, arguments: object) -> int:
+        """From this thread's line to the one for a deferred loop. The last must be finished."""
+        self._deferred[self.place] = arguments
+        return line + sharing.DEFERRED * self.table.itemsize
+
+    def finish(self) -> None:
+        """This thread's deferred loop, if it has one."""
+        if self._deferred and (place := self.place) in self._deferred:
+            sharing.finish(self.table, place)
+            del self._deferred[place]
 
     def _grow_scratch(self, size: int) -> None:
         with self._lock:

@@ -24,6 +24,7 @@ _LONGEST_TASK = 20_000_000  # Ctrl-C is seen between tasks
 _LONGEST_CALL = 120_000_000  # of a shared loop, for each thread; at its end, all wait for the last
 _BATCH_SHARE = 0.65  # of the rows left; a core at half the speed of another is then not waited for
 _SHORTEST_PART = 12_000  # of a compiled loop; claiming one costs about a fiftieth of this
+_FINER = 8  # are a deferred loop's parts, so that helpers soon turn to a more urgent one
 _NUMPY_PART = 1 << 17  # numbers; with fewer, threads would queue for Python's lock
 _MOST_HELPERS = 4095
 _OVERTIME = 2.0  # seconds
@@ -60,7 +61,7 @@ class ThreadPool:
         self, n_jobs: int | None, seconds: float | None = None, stop: threading.Event | None = None
     ) -> None:
         self.deadline = math.inf if seconds is None else now() + float(seconds)
-        self._n_jobs, self._size = n_jobs, 0
+        self._n_jobs, self._size, self._deferring = n_jobs, 0, 0
         self._stop, self._closed, self._cycles_so_far = stop, False, 0.0
         self._helpers: HelperThreads | None = None
         self.between_tasks: Callable[[], None] | None = None  # called on any of the threads
@@ -81,7 +82,7 @@ class ThreadPool:
         return self._size
 
     @property
-    def _threads_at_hand(self) -> int:
+    def threads_at_hand(self) -> int:
         return self.size
 
     @property
@@ -121,7 +122,7 @@ class ThreadPool:
         if cycles < 2 * _WORTH_A_THREAD or self._cycles_so_far < _WORTH_STARTING or rows == 1:
             work(slice(0, rows))
             return
-        threads = min(self._threads_at_hand, int(cycles / _WORTH_A_THREAD))
+        threads = min(self.threads_at_hand, int(cycles / _WORTH_A_THREAD))
         shortest, longest = (
             max(fewest, math.ceil(task / cycles_per_row))
             for task in (_WORTH_A_THREAD, _LONGEST_TASK)
@@ -131,11 +132,17 @@ class ThreadPool:
     def run(
         self, loop: Callable[..., None], arguments: tuple[object, ...], rows: int,
         cycles_per_row: float, fewest: int = _FEWEST_ROWS, scratch_bytes: int = 0,
+        may_defer: bool = False,
     ) -> None:  # fmt: skip
-        """As `over_rows`, for a `shared` loop. Its parts cost far less to hand out."""
+        """As `over_rows`, for a `shared` loop. Its parts cost far less to hand out.
+
+        For `may_defer`, see `deferring`.
+        """
         cycles, units = rows * cycles_per_row, -(-rows // fewest)
         is_alone = self._n_jobs == 1 or cycles < 2 * _SHORTEST_PART
         line = 0 if is_alone else self._line_for(cycles, units, scratch_bytes)
+        if may_defer:
+            self.finish()
         if not (line or scratch_bytes) and cycles < _LONGEST_CALL:
             loop((0, 1, 0, rows, rows + 1, 0, 0), arguments)
             return
@@ -147,10 +154,36 @@ class ThreadPool:
             self.checkpoint()
             if top:  # helpers may have fallen asleep, or come free
                 line = self._line_for(cycles, units, scratch_bytes)
-            threads = self._threads_at_hand if line else 1
+            threads = self.threads_at_hand if line else 1
             parts, stop = 2 * threads if line else 1, min(rows, top + threads * longest)
+            if may_defer and stop == rows and line and self._is_deferring and self._helpers:
+                line, parts = self._helpers.idle.defer(line, arguments), parts * _FINER
             loop((line, parts, top, stop, unit, address_of(own), 0), arguments)
             top = stop
+
+    @contextmanager
+    def deferring(self) -> Iterator[None]:
+        """Meanwhile, helpers go on with a loop that `may_defer` after `run` has returned.
+
+        It is finished by `finish`, before the next such loop, and when the outermost block ends.
+        """
+        if self._n_jobs == 1 or self._is_deferring:
+            yield
+            return
+        self._deferring = threading.get_ident()
+        try:
+            yield
+        finally:
+            self._deferring = 0
+            self.finish()
+
+    @property
+    def _is_deferring(self) -> bool:
+        return self._deferring == threading.get_ident()
+
+    def finish(self) -> None:
+        if self._helpers:
+            self._helpers.idle.finish()
 
     def add_up(
         self, loop: Callable[..., None], arguments: tuple[object, ...], rows: int,
@@ -164,14 +197,14 @@ class ThreadPool:
         for top in range(0, rows, step := groups * unit):
             self.checkpoint()
             line = self._line_for(cycles, groups, 0)
-            parts, stop = 2 * self._threads_at_hand if line else 1, min(rows, top + step)
+            parts, stop = 2 * self.threads_at_hand if line else 1, min(rows, top + step)
             loop((line, parts, top, stop, unit, address_of(sums), sums.strides[0]), arguments)
         return sums[0, :size] if groups == 1 else np.add.reduce(sums)[:size]
 
     def _line_for(self, cycles: float, units: int, scratch_bytes: int) -> int:
         """Where to post a shared loop, or 0. Only a long one starts or wakes helpers."""
         self._cycles_so_far += cycles
-        if units < 2 or self._cycles_so_far < _WORTH_STARTING or self._threads_at_hand < 2:
+        if units < 2 or self._cycles_so_far < _WORTH_STARTING or self.threads_at_hand < 2:
             return 0
         helpers = self._start_helpers(min(int(cycles / _WORTH_A_THREAD), units - 1))
         return self._helpers.idle.line_for(helpers, scratch_bytes) if self._helpers else 0
@@ -328,7 +361,7 @@ class _Share(ThreadPool):
         self._stop = self._helpers = None
 
     @property
-    def _threads_at_hand(self) -> int:
+    def threads_at_hand(self) -> int:
         return 1 + self._helpers.spare if self._helpers else 1
 
     def _start_helpers(self, wanted: int) -> int:

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from fastml._algebra.places import put, take
 from fastml._kernels._loops.linear import add_dots
 from fastml._kernels.functions import Kernel
 from fastml._kernels.named import NamedOperator
@@ -185,3 +186,59 @@ def test_a_tile_has_room_for_long_rows_wherever_its_part_starts():
     X[64:192] = np.random.default_rng(0).uniform(size=(128, 3000))  # across two aligned tiles
     points = NamedOperator.of(Kernel("rbf", 1e-3), sp.csr_array(X))._rows
     assert points._entries_in_a_tile(np.arange(512)) >= 128 * 3000
+
+
+def deferred_visit(pool, sums):
+    X, rows = np.ones((len(sums), 1)), np.arange(len(sums))
+    X.flags.writeable = False
+    pool.run(add_dots, (X, rows, np.eye(1, 32)[0], sums), len(sums), 1e4, 1, may_defer=True)
+
+
+def test_helpers_do_a_deferred_loop_while_its_poster_does_other_work():
+    sums = np.zeros(1000)
+    with ThreadPool(2) as pool, pool.deferring():
+        deferred_visit(pool, sums)
+        assert_array_equal(count_visits(pool, 500), 1)
+        wait_until(sums.all)
+    assert_array_equal(sums, 1)
+
+
+def test_a_deferred_loop_is_finished_by_the_next_or_at_the_end(monkeypatch):
+    monkeypatch.setattr(sharing, "serve", lambda *_: True)  # no helper joins in
+    sums = np.zeros(1000)
+    with ThreadPool(2) as pool:
+        with pool.deferring():
+            for visits in range(3):
+                with pool.deferring():
+                    deferred_visit(pool, sums)
+                assert_array_equal(sums, visits)
+        assert_array_equal(sums, 3)
+        deferred_visit(pool, sums)
+        assert_array_equal(sums, 4)
+
+
+@settings(max_examples=30, deadline=None)
+@given(st.integers(1, 9), st.integers(1, 60_000))
+def test_deferred_loops_visit_every_row_once_even_after_a_failure(threads, rows):
+    def visit_and_fail():
+        with pool.deferring():
+            for _ in range(5):
+                deferred_visit(pool, sums)
+            raise KeyError
+
+    sums = np.zeros(rows)
+    with ThreadPool(threads) as pool, pytest.raises(KeyError):
+        visit_and_fail()
+    assert_array_equal(sums, 5)
+
+
+@settings(max_examples=20, deadline=None)
+@given(st.integers(0, 900_000), st.sampled_from([np.int64, np.float64]))
+def test_places_are_read_and_written_as_by_numpy(count, dtype):
+    rng = np.random.default_rng(count)
+    vector, places = rng.normal(0, 99, 10**6).astype(dtype), rng.permutation(10**6)[:count]
+    expected = vector.copy()
+    expected[places] *= 2
+    with ThreadPool(3) as pool:
+        put(vector, places, 2 * take(vector, places, pool), pool)
+    assert_array_equal(vector, expected)

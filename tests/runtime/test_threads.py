@@ -140,7 +140,7 @@ def test_every_thread_helps_the_last_task(threads, on_the_caller):
         both.wait()
         assert share.size == threads // 2
         if (threading.current_thread() is caller) == on_the_caller:
-            wait_until(lambda: share._threads_at_hand == threads)
+            wait_until(lambda: share.threads_at_hand == threads)
             places.extend(share.map(lambda _: everyone.wait(), range(threads)))
 
     with ThreadPool(threads) as pool:

@@ -1,6 +1,5 @@
 """Rounds of several working sets under a narrow kernel."""
 
-import threading
 from unittest.mock import Mock
 
 import numpy as np
@@ -13,11 +12,13 @@ from sklearn.exceptions import ConvergenceWarning
 
 import fastml
 from fastml._dual import neighbours
+from fastml._dual._loops.neighbours import Lists
 from fastml._dual._loops.variables import Variables
 from fastml._dual.active_set import ActiveSet
 from fastml._dual.cache import KernelRows
 from fastml._dual.context import Budget, Context
 from fastml._dual.problem import Settings
+from fastml._dual.side_by_side import SideBySideSolver
 from fastml._dual.working_set import WorkingSetSolver
 from fastml._kernels.functions import Kernel
 from fastml._kernels.named import NamedOperator
@@ -31,6 +32,12 @@ def all_free(X, gamma, gradient):
     return ActiveSet(Variables(ones / 2, gradient.copy(), 0 * ones, ones, 0.0), kernel_rows, False)
 
 
+def selected(active, size, most):
+    return [
+        own[:count] for own, count in zip(*neighbours.select_sets(active, size, most), strict=True)
+    ]
+
+
 def noisy_cube(rows=6000):
     rng = np.random.default_rng(0)
     X = rng.uniform(size=(rows, 3))
@@ -39,13 +46,13 @@ def noisy_cube(rows=6000):
 
 @pytest.fixture
 def set_counts(monkeypatch):
-    counts, solve = [], WorkingSetSolver.solve_side_by_side
+    counts, select = [], neighbours.select_sets
 
-    def counted(solver, active, sets, *args):
-        counts.append(len(sets))
-        return solve(solver, active, sets, *args)
+    def counted(*args):
+        counts.append(len((sets := select(*args)).sizes))
+        return sets
 
-    monkeypatch.setattr(WorkingSetSolver, "solve_side_by_side", counted)
+    monkeypatch.setattr(neighbours, "select_sets", counted)
     return counts
 
 
@@ -55,7 +62,7 @@ def test_sets_share_no_variable_and_the_first_has_the_worst_pair(most, gamma, se
     rng = np.random.default_rng(seed)
     active = all_free(rng.uniform(size=(5000, 2)), gamma, gradient := rng.normal(size=5000))
     excess = active.excess()
-    sets = neighbours.select_sets(active, 300, most)
+    sets = selected(active, 300, most)
     assert 1 <= len(sets) <= most
     assert all(0 < len(own) <= 300 for own in sets)
     assert np.bincount(np.concatenate(sets)).max() == 1
@@ -68,7 +75,7 @@ def test_a_set_of_neighbours_is_full_and_has_the_worst_violator():
     X = rng.uniform(size=(8000, 2))
     active = all_free(X, 500.0, rng.normal(size=8000))
     excess = active.excess()
-    (chosen,) = neighbours.select_sets(active, 1000, 1)
+    (chosen,) = selected(active, 1000, 1)
     near = np.linalg.norm(X - X[excess.argmax()], axis=1) < 0.1
     assert set(np.flatnonzero(near)) <= set(chosen)
     assert len(chosen) > 900
@@ -79,7 +86,7 @@ def test_each_outlier_gets_a_set_with_its_neighbours():
     rng = np.random.default_rng(0)
     X, gradient = rng.uniform(size=(8000, 2)), rng.normal(size=8000)
     X[:3], gradient[:3] = [[0.1, 0.1], [0.5, 0.9], [0.9, 0.2]], [40, 30, 20]
-    sets = neighbours.select_sets(all_free(X, 3000.0, gradient), 700, 8)
+    sets = selected(all_free(X, 3000.0, gradient), 700, 8)
     assert len(sets) == 3
     for centre, own in enumerate(sets):
         near = (np.linalg.norm(X - X[centre], axis=1) < 0.05) & (np.abs(gradient) < 3)
@@ -89,10 +96,13 @@ def test_each_outlier_gets_a_set_with_its_neighbours():
 def test_sets_that_overshoot_together_are_undone_but_for_the_first(monkeypatch):
     X, linear = np.tile(np.arange(100.0), 4)[:, None], np.tile([0.2, -0.2], 200)
     active, budget, check = all_free(X, 5.0, linear), Budget(-1, ThreadPool(1)), Mock()
-    select = Mock(return_value=np.split(np.arange(400), 4))  # four copies of the same points
+    copies = Lists(np.arange(400).reshape(4, 100), np.full(4, 100))  # of the same points
+    select, solver = Mock(return_value=copies), WorkingSetSolver(budget)
     monkeypatch.setattr(neighbours, "select_sets", select)
     context = Context(active.kernel_rows.operator, Settings(1e-3, -1, True, 1 << 30, False), budget)
-    rounds = neighbours.NeighbourRounds(active, WorkingSetSolver(budget), check, context)
+    rounds = neighbours.NeighbourRounds(
+        active, solver, SideBySideSolver(solver, budget), check, context
+    )
     rounds.run(10, 1e-3)
     move = active.variables.alpha - 0.5
     assert_array_equal(move != 0, np.arange(400) < 100)
@@ -146,14 +156,39 @@ def test_a_tie_between_the_sides_of_a_nu_machine_is_no_stall(nu):
     assert model.score(X, y > 0) == 1
 
 
-def test_blocks_side_by_side_stay_within_the_cache(set_counts, monkeypatch):
-    X, y = noisy_cube()
-    threads, solve = set(), WorkingSetSolver.solve
-    monkeypatch.setattr(
-        WorkingSetSolver,
-        "solve",
-        lambda *args: threads.add(threading.get_ident()) or solve(*args),
-    )
-    fastml.SVR(C=10, gamma=800, cache_size=8, n_jobs=4).fit(X, y)
-    assert max(set_counts) > 1
-    assert threads == {threading.get_ident()}
+@pytest.mark.parametrize(("megabytes", "most"), [(8, 1), (16, 2)])
+def test_blocks_side_by_side_stay_within_the_cache(set_counts, megabytes, most):
+    assert fastml.SVR(C=10, gamma=800, cache_size=megabytes).fit(*noisy_cube()).converged_
+    assert max(set_counts) == most
+
+
+@settings(max_examples=25)
+@given(st.lists(st.integers(1, 300), min_size=1, max_size=8), st.integers(1, 9), st.booleans())
+def test_each_set_side_by_side_moves_as_it_would_alone(sizes, threads, is_wide):
+    rng = np.random.default_rng(sum(sizes))
+    X, gradient = rng.uniform(size=(2400, 40 if is_wide else 2)), rng.normal(size=2400)
+    sets = Lists(rng.permutation(2400).reshape(8, 300)[: len(sizes)], np.array(sizes))
+    alone, together = (all_free(X, 0.2 if is_wide else 200.0, gradient) for _ in range(2))
+    solver = WorkingSetSolver(steps := Budget(-1, ThreadPool(1)))
+    solver.aim = Mock(return_value=0.1)
+    for own, size in zip(*sets, strict=True):
+        solver.solve(alone, own[:size], 0.1)
+    with ThreadPool(threads) as pool:
+        joint = SideBySideSolver(solver, budget := Budget(-1, pool)).solve(together, sets, 0.1)
+    move = together.variables.alpha - 0.5
+    assert_array_equal(together.variables.alpha, alone.variables.alpha)
+    assert budget.steps == steps.steps
+    assert_array_equal(np.sort(joint.moved), np.flatnonzero(move))
+    assert_array_equal(joint.moves, move[joint.moved])
+    assert_array_equal(joint.starts, 0.5)
+    assert joint.in_first_set == np.count_nonzero(move[sets.items[0]])
+    assert_allclose([joint.gain, joint.slope], gradient @ move, atol=1e-9)
+
+
+def test_rows_without_boxes_get_one_full_set(monkeypatch):
+    monkeypatch.setattr("fastml._kernels.named._FEWEST_BOXED", 10**9)
+    rng = np.random.default_rng(0)
+    X, gradient = rng.uniform(size=(8000, 2)), rng.normal(size=8000)
+    (chosen,) = selected(all_free(X, 500.0, gradient), 1000, 8)
+    assert len(set(chosen)) == len(chosen) > 900
+    assert {gradient.argmax(), gradient.argmin()} <= set(chosen)

@@ -1,6 +1,5 @@
 """Rounds in sections, which small problems take here so that oracles can check them."""
 
-import threading
 from unittest.mock import patch
 
 import numpy as np
@@ -102,7 +101,7 @@ def test_sections_end_when_the_working_set_outgrows_them(runs, monkeypatch):
 
     def recorded(rounds, candidates, places, previous, size, target):
         sets_per_section.append(candidates.size / size)
-        solve(rounds, candidates, places, previous, size, target)
+        return solve(rounds, candidates, places, previous, size, target)
 
     monkeypatch.setattr(sections, "_SETS_PER_SECTION", 5)
     monkeypatch.setattr(sections, "_OUTGROWN", 4)
@@ -118,20 +117,30 @@ def test_a_tol_beyond_rounding_still_ends(runs):
 
 
 def test_a_set_is_solved_while_another_section_catches_up(runs, monkeypatch):
-    both, solve, catch_up = threading.Barrier(2), WorkingSetSolver.solve, sections._Section.catch_up
+    overlaps, solve = [], WorkingSetSolver.solve
 
-    def solve_in_company(*args, keeps_slopes=False):
-        if keeps_slopes:
-            both.wait(60)
-        return solve(*args, keeps_slopes=keeps_slopes)
-
-    def catch_up_in_company(section, postponed=None):
-        if postponed is not None:
-            both.wait(60)
-        catch_up(section, postponed)
+    def solve_in_company(solver, active, *args, keeps_slopes=False):
+        if keeps_slopes and (helpers := active.kernel_rows.pool._helpers):
+            overlaps.append(bool(helpers.idle._deferred))
+        return solve(solver, active, *args, keeps_slopes=keeps_slopes)
 
     monkeypatch.setattr("fastml._runtime.threads.thread_count", lambda n_jobs: 2)
     monkeypatch.setattr(WorkingSetSolver, "solve", solve_in_company)
-    monkeypatch.setattr(sections._Section, "catch_up", catch_up_in_company)
     assert SVC(gamma=0.2).fit(*blobs(5000, 2, 3, gap=1)).converged_
+    assert any(overlaps)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("kernel", ["rbf", "poly"])
+def test_no_gradient_is_read_or_written_before_its_deferred_product(
+    kernel, form, runs, monkeypatch
+):
+    """Helpers that never come leave each deferred product until it is finished."""
+    X, y = blobs(5000, 2, 6, gap=1)
+    one = SVC(kernel=kernel, gamma=0.1, n_jobs=1).fit(form(X), y)
+    monkeypatch.setattr("fastml._runtime._loops.sharing.serve", lambda *_: True)
+    monkeypatch.setattr("fastml._runtime.threads.thread_count", lambda n_jobs: 2)
+    assert_array_equal(
+        SVC(kernel=kernel, gamma=0.1).fit(form(X), y).dual_coef_.data, one.dual_coef_.data
+    )
     assert runs

@@ -32,8 +32,9 @@ _CANDIDATES = 3  # times a quota, which are listed before the best are picked ou
 # For a key and a place each. A quota is at most half a set, and vectors pass a list's end.
 SCRATCH_ROWS, SCRATCH_MARGIN = _CANDIDATES + 1, 32
 _SCANNED_BYTES, BY_SIDE = 256, -1.0
+_SAMPLE, _RUN = 4096, 8  # variables, and those that are read together from a cache line
 _DRAWS = 32  # at most, for each place in the sample
-_GOLDEN_SECTION = 0.618033988749895  # steps of this length spread evenly around a circle
+GOLDEN_SECTION = 0.618033988749895  # steps of this length spread evenly around a circle
 NEARLY_VIOLATING = 0.05  # of the gap; the moves of others may well move such a variable
 
 
@@ -98,6 +99,29 @@ def measure_in_blocks(
         found[0, block], found[1, block], found[2, block] = top, bottom, free
 
 
+@native
+def combine_blocks(found: Array, gains: Array, losses: Array) -> tuple[float, float, int, int]:
+    """As `measure_violations`. Blocks do not know the gap, so violators are counted in a sample."""
+    top, bottom, free, nan_if_any = -inf, inf, 0.0, 0.0
+    for block in range(found.shape[1]):
+        top, bottom = max(top, found[0, block]), min(bottom, found[1, block])
+        free += found[2, block]
+        nan_if_any += found[0, block] if found[0, block] != found[0, block] else 0.0
+    violators = seen = 0
+    for first in range(0, len(gains), _RUN * (1 + len(gains) // _SAMPLE)):
+        for v in range(first, min(first + _RUN, len(gains))):
+            violators, seen = violators + ((gains[v] >= bottom) | (losses[v] <= top)), seen + 1
+    return top + nan_if_any, bottom + nan_if_any, int(free), violators * len(gains) // seen
+
+
+@shared
+def mark_beyond(
+    part: Part, gains: Array, losses: Array, least_gain: float, most_loss: float, marks: Array
+) -> None:
+    for v in range(part[0], part[1]):
+        at(marks, 0)[v] = (at(gains, 0)[v] >= least_gain) | (at(losses, 0)[v] <= most_loss)
+
+
 @inlined
 def _middle(top: float, bottom: float) -> float:
     return top if bottom == inf else bottom if top == -inf else (top + bottom) / 2
@@ -150,7 +174,7 @@ def _keep_largest(
 
 
 @helper
-def _list_largest(ranking: Ranking, gains: Array, losses: Array, out: Array, scratch: Array) -> int:
+def list_largest(ranking: Ranking, gains: Array, losses: Array, out: Array, scratch: Array) -> int:
     """Fill `out` with the places of the best variables, if there are enough. Returns how many.
 
     `scratch` is as for a working set of twice that size.
@@ -176,15 +200,9 @@ def _list_largest(ranking: Ranking, gains: Array, losses: Array, out: Array, scr
     return count
 
 
-@native
-def list_largest(ranking: Ranking, gains: Array, losses: Array, out: Array, scratch: Array) -> int:
-    """For Python. Few fits need this, so the others need not compile it."""
-    return _list_largest(ranking, gains, losses, out, scratch)
-
-
-def scratch_for(size: int) -> Array:
-    """For a working set of this size."""
-    return np.empty((SCRATCH_ROWS, size + SCRATCH_MARGIN))
+def scratch_for(size: int, *tasks: int) -> Array:
+    """For a working set of this size, or for one in each of so many tasks."""
+    return np.empty((*tasks, SCRATCH_ROWS, size + SCRATCH_MARGIN))
 
 
 @native
@@ -214,14 +232,14 @@ def select_working_set(
         Ranking(gains, 1.0, bottom, top, middle, BY_SIDE),
         Ranking(losses, -1.0, -top, -bottom, middle, BY_SIDE),
     ):
-        count += _list_largest(ranking, gains, losses, chosen[count : count + quota], scratch)
+        count += list_largest(ranking, gains, losses, chosen[count : count + quota], scratch)
     for place in range(count * (worst < size)):  # so that the sample passes them by
         gains[chosen[place]], losses[chosen[place]] = -inf, inf
     # The worst violators lie together, and a few steps cure them all. A sample does not.
     position = chosen[0] / len(gains) if count else 0.0
     slack = NEARLY_VIOLATING * (top - bottom)
     for _ in range(min(len(gains), _DRAWS * (size - worst))):
-        position += _GOLDEN_SECTION
+        position += GOLDEN_SECTION
         position -= position >= 1
         v = min(int(position * len(gains)), len(gains) - 1)
         if count + kept == size:

@@ -62,6 +62,21 @@ class Side(NamedTuple):
     sums: Array
 
 
+class Product(NamedTuple):
+    """What compiled code needs for `add_products` with a few of the `points`, weighted by `ones`.
+
+    `panels` has room for the loose rows of each of several such products.
+    """
+
+    formula: Formula
+    reach: float
+    boxes: Boxes
+    chosen: Array
+    points: Array
+    panels: Array
+    ones: Side
+
+
 class _Scratch(NamedTuple):
     near: Pointer  # places of loose rows within reach
     constants: Pointer  # their measures in the box's constant features

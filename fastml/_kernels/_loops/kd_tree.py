@@ -11,6 +11,7 @@ from fastml._runtime._loops.sharing import Part, shared
 
 MOST_FEATURES = 80  # with more, few are constant in a box and few boxes are far apart
 MOST_ROWS = 384  # of a box
+STRETCH = 2048  # rows that one thread sorts into the leaves
 _STACK_DEPTH = 256
 _STACK_BYTES = 8 * _STACK_DEPTH
 _FEWEST_ROWS = 192  # that are split further to make a feature constant
@@ -18,6 +19,7 @@ _SAMPLE = 48  # rows that choose a split; a value rarer than that is not worth a
 _TWO_VALUED_BONUS = 4.0  # such a split spares arithmetic in both halves
 _STEP_BYTES, _AHEAD = 16, 6  # rows are short, and lie scattered
 _FAR_AHEAD = 32  # rows, where one value of each is read
+_FAR = 1e38  # finite in either precision
 _RANGE_BYTES = 8 * MOST_FEATURES
 
 
@@ -42,6 +44,7 @@ class TopLevels(NamedTuple):
     """The tree's first nodes. Each holds the sampled rows from its start to its stop.
 
     Rows below its cut go to the node in `children`, and others to the next. A leaf has 0 there.
+    Leaves are numbered from left to right, so that near ones stay together.
     """
 
     cuts: Array
@@ -49,6 +52,7 @@ class TopLevels(NamedTuple):
     children: Array
     starts: Array
     stops: Array
+    numbers: Array
 
 
 @inlined
@@ -109,8 +113,11 @@ def _partition(points: Array, rows: Array, places: Array, feature: int, cut: flo
 
 
 @native
-def grow(points: Array, rows: Array, sample: Array, most: int, top: TopLevels) -> None:
-    """Split the `sample` of places in `rows` until each leaf has at most `most` of them."""
+def grow(points: Array, rows: Array, sample: Array, most: int, top: TopLevels) -> int:
+    """Split the `sample` of places in `rows` until each leaf has at most `most` of them.
+
+    Returns the number of leaves.
+    """
     count, top.stops[0] = 1, len(sample)
     for node in range(len(top.cuts)):
         start, stop = top.starts[node], top.stops[node]
@@ -122,20 +129,44 @@ def grow(points: Array, rows: Array, sample: Array, most: int, top: TopLevels) -
                 top.starts[count], top.stops[count] = start, middle
                 top.starts[count + 1], top.stops[count + 1] = middle, stop
                 count += 2
+    for node in range(count):
+        for other in range(count):
+            top.numbers[node] += (top.children[other] == 0) & (top.starts[other] < top.starts[node])
+    return (count + 1) // 2
 
 
 @shared
 def find_leaves(
-    part: Part, points: Array, rows: Array, top: TopLevels, numbers: Array, leaves: Array
+    part: Part, points: Array, rows: Array, top: TopLevels, leaves: Array, counts: Array
 ) -> None:
-    """Each row gets the number that its leaf has among the nodes' `numbers`."""
+    """Each row's leaf. `counts` gets each leaf's number of rows in each stretch of STRETCH."""
     width, last = points.shape[1], len(rows) - 1
-    for place in range(part[0], part[1]):
+    for place in range(part[0] * STRETCH, min(len(rows), part[1] * STRETCH)):
         _prefetch_row(points, rows[min(place + _AHEAD, last)])
         row, node = at(points, rows[place] * width), 0
         while top.children[node]:
             node = top.children[node] + (row[top.features[node]] >= top.cuts[node])
-        leaves[place] = numbers[node]
+        leaves[place] = top.numbers[node]
+        counts[place // STRETCH, top.numbers[node]] += 1
+
+
+@native
+def place_stretches(counts: Array, starts: Array) -> None:
+    """`counts` becomes where each stretch's rows begin in a leaf, and `starts` where that does."""
+    start = 0
+    for leaf in range(counts.shape[1]):
+        starts[leaf] = start
+        for stretch in range(len(counts)):
+            counts[stretch, leaf], start = start, start + counts[stretch, leaf]
+    starts[counts.shape[1]] = start
+
+
+@shared
+def sort_by_leaf(part: Part, leaves: Array, cursors: Array, order: Array) -> None:
+    for place in range(part[0] * STRETCH, min(len(leaves), part[1] * STRETCH)):
+        cursor = at(cursors, place // STRETCH * cursors.shape[1] + leaves[place])
+        order[cursor[0]] = place
+        cursor[0] += 1
 
 
 @helper
@@ -172,6 +203,27 @@ def find_corners(part: Part, points: Array, rows: Array, boxes: Boxes) -> None:
     for box in range(part[0], part[1]):
         places, top = boxes.order[boxes.starts[box] : boxes.starts[box + 1]], box * points.shape[1]
         _find_corners(points, rows, places, 1, at(boxes.low, top), at(boxes.high, top))
+
+
+@shared
+def order_features(part: Part, usual: Array, boxes: Boxes) -> None:
+    """After the varying ones come the constants that lie farthest from the `usual` values.
+
+    Those show soonest that a row is far.
+    """
+    keys, width = on_stack(usual, _RANGE_BYTES), len(usual)
+    for box in range(part[0], part[1]):
+        low, high, varying = at(boxes.low, box * width), at(boxes.high, box * width), 0
+        for feature in range(width):
+            distance = min(abs(float(low[feature]) - usual[feature]), _FAR)
+            keys[feature] = inf if low[feature] != high[feature] else distance
+            varying += low[feature] != high[feature]
+        for feature in range(width):
+            own, place = keys[feature], 0
+            for other in range(width):
+                place += (keys[other] > own) | (keys[other] == own) & (other < feature)
+            boxes.features[box, place] = feature
+        boxes.varying[box] = varying
 
 
 @shared

@@ -3,6 +3,9 @@
 Each thread of a pool has a line in the pool's *table*. It posts a loop there, and works on it. Idle
 threads watch all lines, and claim ever shorter parts of the rows that are left. The poster waits
 only for parts that have been claimed, so a helper that is asleep or busy delays nothing.
+
+A loop can also be *deferred*: it is posted in a second line, and its poster goes on with other work
+until it calls `finish`. Idle threads turn to such loops last.
 """
 
 from types import FunctionType
@@ -23,10 +26,12 @@ from fastml._jit.concurrency import (
 from fastml._jit.decorators import Compiled, helper, inlined, native
 from fastml._jit.pointers import Pointer, at, at_address, on_stack
 
-LINE = 24  # integers; the last eight, a cache line, are its owner's alone
-_LINE_BYTES = 8 * LINE
+# In integers: where a thread's second line starts, where that keeps its loop's arguments, and the
+# length of it all. The first line's last eight, a cache line, are its owner's alone.
+DEFERRED, _KEPT, LINE = 24, 16, 256
+_LINE_BYTES, _KEPT_BYTES = 8 * DEFERRED, 8 * (LINE - DEFERRED - _KEPT)
 _UNCLAIMED, _PARTS, _START, _STOP, _UNIT, _SUMS, _SUMS_BYTES, _TASK, _ARGUMENTS = range(9)
-_UNFINISHED, _FAILURE = 9, 10
+_UNFINISHED, _FAILURE, DEFERS = 9, 10, 11
 IS_CALLED, SCRATCH, WAITS = range(16, 19)  # the last is for the benchmarks
 _WAITS_PER_YIELD = 64
 
@@ -70,9 +75,17 @@ def _wait(own: Pointer) -> None:
         give_way()
 
 
-@helper
-def _run(job: Job, task: int, arguments: int) -> int:
+@inlined
+def _work_off(line: Pointer, own: Pointer) -> int:
     """Returns what `run_task` does."""
+    while atomic_load(line, _UNFINISHED):
+        if not _run_a_part(line, at(own, SCRATCH)):
+            _wait(own)
+    return line[_FAILURE]
+
+
+@helper
+def _run(job: Job, task: int, arguments: int, size: int) -> int:
     address, parts, start, stop, unit, sums, apart = job
     line, units = at_address(address, address), (stop - start + unit - 1) // unit
     if address == 0:
@@ -80,12 +93,21 @@ def _run(job: Job, task: int, arguments: int) -> int:
         line[SCRATCH] = sums
     line[_PARTS], line[_START], line[_STOP], line[_UNIT] = parts, start, stop, unit
     line[_SUMS], line[_SUMS_BYTES], line[_TASK], line[_ARGUMENTS] = sums, apart, task, arguments
+    if line[DEFERS]:
+        if size > _KEPT_BYTES:
+            raise AssertionError("This loop has too many arguments to be deferred.")
+        line[_ARGUMENTS] = address + 8 * _KEPT
+        for word in range(size // 8):
+            line[_KEPT + word] = at_address(arguments, arguments)[word]
     line[_UNFINISHED], line[_FAILURE] = units, 0
     atomic_add(line, _UNCLAIMED, units)
-    while atomic_load(line, _UNFINISHED):
-        if not _run_a_part(line, at(line, SCRATCH)):
-            _wait(line)
-    return line[_FAILURE]
+    return 0 if line[DEFERS] else _work_off(line, line)
+
+
+@native
+def finish(table: Array, own: int) -> None:
+    """This thread's deferred loop."""
+    raise_if_any(_work_off(at(table, own * LINE + DEFERRED), at(table, own * LINE)))
 
 
 @native
@@ -94,8 +116,9 @@ def serve(table: Array, own: int, patience: int, most_parts: int) -> bool:
     line, idle, parts = at(table, own * LINE), 0, 0
     while idle < patience and parts != most_parts and not atomic_load(line, IS_CALLED):
         before = parts
-        for other in range(len(table)):
-            parts += parts == before and _run_a_part(at(table, other * LINE), at(line, SCRATCH))
+        for first in range(0, 2 * DEFERRED, DEFERRED):
+            for other in range(first, len(table) * LINE, LINE):
+                parts += parts == before and _run_a_part(at(table, other), at(line, SCRATCH))
         idle = idle + 1 if parts == before else 0
         if idle:
             _wait(line)
@@ -103,8 +126,8 @@ def serve(table: Array, own: int, patience: int, most_parts: int) -> bool:
 
 
 def _post(job: Job, arguments: tuple[object, ...]) -> None:
-    task, stored = as_task(arguments)  # type: ignore[name-defined]  # noqa: F821
-    raise_if_any(_run(job, task, stored))
+    task, stored, size = as_task(arguments)  # type: ignore[name-defined]  # noqa: F821
+    raise_if_any(_run(job, task, stored, size))
 
 
 def shared(loop: Compiled) -> Compiled:
