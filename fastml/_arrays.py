@@ -95,19 +95,6 @@ def scattered(rows: Array) -> Array:
     return marks
 
 
-def rough_argsort(values: Array) -> Array:
-    """For float64 values, but ignoring their last bits. Numbers sort much faster than places."""
-    bits, place_bits = values.view(np.int64), (1 << len(values).bit_length()) - 1
-    keys = bits >> 63
-    keys &= np.iinfo(np.int64).max
-    keys ^= bits  # now negative numbers are in order too
-    keys &= ~place_bits
-    keys |= np.arange(len(values))
-    keys.sort()
-    keys &= place_bits
-    return keys
-
-
 def mixed_order(count: int) -> Array:
     """A fixed permutation that parts neighbours."""
     if count > _SHORT_ORDER:
@@ -117,7 +104,14 @@ def mixed_order(count: int) -> Array:
 
 
 def _order_of_marks(count: int) -> Array:
-    return rough_argsort(scattered(np.arange(count)))
+    """Each place replaces its mark's last bits, since numbers sort much faster than places."""
+    places, mask = np.arange(count), (1 << count.bit_length()) - 1
+    keys = scattered(places).view(np.int64)
+    keys &= ~mask
+    keys |= places
+    keys.sort()
+    keys &= mask
+    return keys
 
 
 _short_order = cache(_order_of_marks)

@@ -8,16 +8,14 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from fastml import SVC, LinearSVC, Perceptron
-from fastml._arrays import rough_argsort
+from fastml._arrays import mixed_order, scattered
 from fastml._validation.labels import encode_labels
 from fastml._validation.sparse_input import plain_csr
 
 
-@given(st.lists(st.floats(allow_nan=False, width=32)))
-def test_a_rough_sort_is_exact_for_short_numbers(numbers):
-    order = rough_argsort(values := np.array(numbers, np.float64))
-    assert_array_equal(np.sort(order), np.arange(len(values)))
-    assert_array_equal(values[order], np.sort(values))
+@given(st.integers(0, 9000))
+def test_a_mixed_order_sorts_the_scattered_marks(count):
+    assert_array_equal(mixed_order(count), scattered(np.arange(count)).argsort())
 
 
 @given(st.integers(1, 20), st.integers(0, 4999), st.sampled_from([np.int8, np.uint16, float]))

@@ -19,6 +19,13 @@ import fastml
 from fastml._algebra.linear_scores import LinearScores
 from fastml._arrays import Array, Matrix
 from fastml._dual._loops.smo import optimise
+from fastml._dual._loops.variables import Variables
+from fastml._dual.active_set import ActiveSet
+from fastml._dual.cache import KernelRows
+from fastml._dual.context import Budget
+from fastml._dual.neighbours import select_sets
+from fastml._dual.side_by_side import SideBySideSolver
+from fastml._dual.working_set import WorkingSetSolver
 from fastml._estimators.functions import function_of, shapley_values
 from fastml._jit.decorators import cache_is_writable
 from fastml._kernels.functions import Kernel
@@ -100,6 +107,8 @@ def _kernel_jobs() -> Iterator[_Job]:
     yield _job(SVC(gamma=0.1), np.asarray, 4000, 120)  # every row is needed
     yield _job(SVC(gamma=0.1, tol=1e-9, C=1e9), np.asarray, 4000, 120)
     yield _job(SVC(n_jobs=2), np.asarray, 32_000, 8)  # violations in blocks, and waiting helpers
+    yield _job(SVC(C=100, n_jobs=2), np.asarray, 10_000, 8)  # lagging rows
+    yield _neighbours
     yield _fast_sums
     yield _sparse_products
     yield _several_targets
@@ -109,6 +118,19 @@ def _kernel_jobs() -> Iterator[_Job]:
     for dtype, rows in product((np.float64, np.float32), (300, 1200)):
         square = partial(_own_products, dtype)
         yield _job(SVC(kernel="precomputed"), square, rows, 8, classes=3)
+
+
+def _neighbours() -> None:
+    """Several sets where the rows are in boxes, and one where they are too few for that."""
+    X, budget = np.random.default_rng(0).uniform(size=(5000, 2)), Budget(-1, ThreadPool(1))
+    exact = NamedOperator.of(Kernel("rbf", 1e4), X)
+    for operator, rows in product(filter(None, (exact, exact.in_float32())), (500, len(X))):
+        variables = Variables(
+            np.zeros(rows), X[:rows, 0].copy(), -np.ones(rows), np.ones(rows), 0.0
+        )
+        active = ActiveSet(variables, KernelRows(operator, np.arange(rows), budget.pool), False)
+        solver = SideBySideSolver(WorkingSetSolver(budget), budget)
+        solver.solve(active, select_sets(active, 100, 2), 0.1)
 
 
 def _fast_sums() -> None:

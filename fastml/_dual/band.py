@@ -11,7 +11,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastml._arrays import Array, nonzero_places, rough_argsort, scattered
+from fastml._arrays import Array, nonzero_places, scattered
+from fastml._dual._loops import band as loops
 from fastml._dual.context import Context
 from fastml._dual.forecast import Forecaster
 from fastml._dual.problem import Problem
@@ -29,6 +30,7 @@ _WIDEST = 0.9  # share of the rows, beyond which a band spares too little
 # before the pass, which then need not be corrected for the variables that move.
 _SURE_WIDTHS, _NARROW = 6, 0.15
 _ROUNDING = 1e-9
+_CYCLES = 8  # for a row in a compiled pass
 
 
 def solver_for(problem: Problem, context: Context) -> DualSolver:
@@ -59,7 +61,9 @@ class _Bands:
             return DualSolver(problem, self._context)
         alpha, distances = found
         with self._forecaster.with_overtime():
-            band = np.flatnonzero(distances <= _SURE_WIDTHS)
+            band = self._context.pool.places_where(
+                lambda part: distances[part] <= _SURE_WIDTHS, len(alpha)
+            )
             if is_narrow := len(band) < _NARROW * len(alpha):
                 alpha[band] = self._solve_band(problem, alpha, distances, band)
             return self._solver_from(replace(problem, start=alpha), distances, is_solved=is_narrow)
@@ -155,24 +159,16 @@ def _cut(
     The worst violators of each side are at their bound, until they add up to that side's total.
     None if a side has too few rows for that, or the two need the same row.
     """
-    alpha, distances = np.zeros(len(slopes)), np.empty((2, len(slopes)), np.float32)
-
-    def cut(side: int) -> tuple[Array, Array] | None:
-        sign, bounds, total = 1 - 2 * side, (problem.high, problem.low)[side], totals[side]
-        open_rows = np.flatnonzero(bounds != 0)
-        ranked = open_rows[rough_argsort(-sign * slopes[open_rows])]
-        room = np.abs(bounds[ranked])
-        count = int(np.searchsorted(room.cumsum(), total, "right"))
-        own = np.abs(np.arange(len(ranked), dtype=np.float32) - count) / max(1, widths[side])
-        distances[side], distances[side][ranked] = np.inf, own
-        if (rest := total - room[:count].sum()) > _ROUNDING * total:
-            if count == len(ranked):
-                return None
-            room[count], count = min(rest, room[count]), count + 1
-        return ranked[:count], sign * room[:count]
-
-    sizes = [side for side in pool.map(cut, range(2)) if side]
-    for rows, values in sizes:
-        alpha[rows] = values
-    sides_fit = len(sizes) == 2 and np.count_nonzero(alpha) == len(sizes[0][0]) + len(sizes[1][0])
-    return (alpha, pool.elementwise(np.minimum, *distances)) if sides_fit else None
+    count, sides = len(slopes), (problem.high, problem.low)
+    mask = (1 << count.bit_length()) - 1
+    ranked = [pool.nonzero_places(bounds) for bounds in sides]
+    for sign, keys in zip((1, -1), ranked, strict=True):
+        pool.run(loops.make_keys, (slopes.view(np.int64), sign, mask, keys), len(keys), _CYCLES)
+    pool.each(np.ndarray.sort, ranked)
+    alpha, distances = np.zeros(count), np.full(count, np.inf, np.float32)
+    for keys, bounds, total, width in zip(ranked, sides, totals, widths, strict=True):
+        if (cut := loops.fill_to_total(keys, mask, bounds, total, _ROUNDING, alpha)) < 0:
+            return None
+        arguments = keys, mask, cut, max(1, width), distances
+        pool.run(loops.lower_distances, arguments, len(keys), _CYCLES)
+    return alpha, distances

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from fastml._arrays import Array, dot, nonzero_places
+from fastml._arrays import Array, dot
 from fastml._dual.active_set import ActiveSet
 from fastml._dual.context import Context
 from fastml._dual.problem import Problem
@@ -28,7 +28,7 @@ class KKTCheck:
         self, context: Context, used: KernelOperator, problem: Problem, alpha: Array
     ) -> None:
         self._context, self._problem, pool = context, problem, context.pool
-        self._value_errors = used.value_errors(problem.rows)
+        self._value_errors = pool.elementwise(used.value_errors, problem.rows)
         self._no_error = partial(ErrorBound, self._value_errors, skipped_value=used.skipped_value)
         self._recent, self._overall = self._no_error(), self._no_error()
         self._bounds = np.zeros(len(alpha))  # before `_recent`
@@ -115,8 +115,8 @@ class KKTCheck:
             unshrunk.variables.gradient,
             self._problem.rows,
         )
-        support, fresh = nonzero_places(alpha), self._problem.linear[places]
-        context = self._context
+        context, fresh = self._context, self._problem.linear[places]
+        support = context.pool.nonzero_places(alpha)
         context.add_product(context.operator, rows[places], rows[support], -alpha[support], fresh)
         errors = np.abs(fresh - gradient[places])
         if not self._assumes_worst and (errors > _TRUSTED_SHARE * self._bounds[places]).any():

@@ -10,7 +10,13 @@ import numpy as np
 from fastml._arrays import Array, dot
 from fastml._dual._loops import neighbours as loops
 from fastml._dual._loops.neighbours import CENTRES, Lists
-from fastml._dual._loops.selection import BY_SIDE, NEARLY_VIOLATING, Ranking, scratch_for
+from fastml._dual._loops.selection import (
+    BY_SIDE,
+    NEARLY_VIOLATING,
+    SCRATCH_MARGIN,
+    Ranking,
+    scratch_for,
+)
 from fastml._dual.active_set import ActiveSet
 from fastml._dual.context import Context
 from fastml._dual.kkt_check import KKTCheck
@@ -102,7 +108,7 @@ def _worst_violators(active: ActiveSet, most: int) -> tuple[Array, Array, float,
     sample, scratch = np.empty((4, min(_SAMPLE, active.size))), scratch_for(most, 2)
     arguments = active.variables, sides, worst, sample, scratch, level
     active.kernel_rows.pool.run(loops.list_worst, arguments, 3, active.size * _CYCLES_TO_SCAN, 1)
-    ranked, excess = np.empty(most, np.int64), np.empty((2, most))
+    ranked, excess = np.empty(most, np.int64), np.empty((2, most + SCRATCH_MARGIN))
     count, riser, faller = loops.rank(worst, gains, losses, level.item(), ranked, excess)
     return ranked[:count], excess[0], level.item(), (riser, faller)
 

@@ -10,13 +10,12 @@ value's error below float64's rounding, or below the values that a float32 produ
 """
 
 import math
-from functools import reduce
-from operator import add
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebpts1, chebvander
 
-from fastml._arrays import Array, aligned_empty, nonzero_places, row_blocks, thinned
+from fastml._arrays import Array, nonzero_places, round_up, row_blocks, thinned
+from fastml._jit.simd import VECTOR_BYTES
 from fastml._kernels._loops import chebyshev
 from fastml._kernels._loops.chebyshev import MOST_FEATURES, MOST_NODES, Columns, Grid, Series
 from fastml._kernels._loops.transforms import EXPONENTIAL, SQUARED_DISTANCE
@@ -30,13 +29,13 @@ _MOST_CUBES = 1 << 16  # so that their numbers sort by radix
 _CYCLES_PER_CUBE = 500_000  # in Python
 _CYCLES_TO_PLACE = 12  # a row in its cube, for each feature
 _WORTHWHILE = 0.5  # of the cost without interpolation
-_COLUMNS_AT_ONCE = 1056  # whole vectors, but no power of two, whose rows would share cache sets
+_LONGEST_TASK = 40_000_000  # cycles for one cube, after which Python can see Ctrl-C
 _COUNTED_AT_ONCE = 1 << 19
 _ROWS_AT_ONCE = 1 << 15  # they stay in the processor's cache while each cube picks its own
 
 
-def _cycles_per_point(points: Points) -> float:
-    """For a row or a column: its factors, their products in two halves, and the halves' product."""
+def _cycles_per_point(points: Points | Array) -> float:
+    """For a row or a column: its factors, and their products."""
     nodes, features = _NODES[points.dtype], points.shape[1]
     return float(8 * nodes * features + 5 * nodes ** -(-features // 2) + nodes**features / 8)
 
@@ -56,8 +55,9 @@ class Interpolation:
         numbers, cubes = np.empty(len(rows), np.uint16), side**features + 1
         arguments = X, rows, grid, numbers
         pool.run(chebyshev.find_cubes, arguments, len(rows), _CYCLES_TO_PLACE * features)
-        parts = row_blocks(len(rows), 1, _COUNTED_AT_ONCE)
-        counts = reduce(add, pool.map(lambda own: np.bincount(numbers[own], None, cubes), parts))
+        counts = np.zeros((shares := 1 + len(rows) // _COUNTED_AT_ONCE, cubes), np.int32)
+        pool.run(chebyshev.count_numbers, (numbers, counts), shares, 2 * len(rows) / shares, 1)
+        counts = counts.sum(axis=0)
         counts = counts[used := nonzero_places(counts)]
         cycles = (counts + columns) * _cycles_per_point(points) + _CYCLES_PER_CUBE
         chosen = (cycles < _WORTHWHILE * counts * columns * value_cycles) & (used < side**features)
@@ -102,36 +102,23 @@ class Interpolation:
         (corner, half_width, side), dtype = self._grid, self._points.dtype
         features, nodes = len(corner), chebpts1(count := _NODES[dtype])
         reach = 1 + math.sqrt(-2 * math.log(negligible_value(dtype)))
-        others = Columns(columns.astype(np.float64), weights.astype(np.float64), half_width, reach)
         steps = np.column_stack(np.unravel_index(np.flatnonzero(self._chosen), (side,) * features))
         centres = np.ascontiguousarray(corner + (2 * steps + 1) * half_width)
-        values = np.zeros((len(steps), *[count] * features))  # of the sum, at each cube's nodes
-
-        def work(cube: int) -> None:
-            factors, done = aligned_empty((features, count, _COLUMNS_AT_ONCE), np.float64), 0
-            while done < len(columns):
-                pool.checkpoint()
-                done, near = chebyshev.fill_factors(others, done, centres[cube], nodes, factors)
-                if near:
-                    first, second = _in_two_halves(factors[..., :near])
-                    values[cube] += (first @ second.T).reshape(values.shape[1:])
-
+        padded = np.resize(nodes, round_up(count, VECTOR_BYTES // nodes.itemsize))
+        axes = [1] * (MOST_FEATURES - features) + [count] * (features - 1)
+        values, cycles = np.zeros((len(steps), *axes, len(padded))), _cycles_per_point(self._points)
+        for part in row_blocks(len(columns), cycles, _LONGEST_TASK):
+            some = Columns(
+                columns[part].astype(float), weights[part].astype(float), half_width, reach
+            )
+            arguments = some, centres, padded, values
+            pool.run(chebyshev.add_at_nodes, arguments, len(steps), len(some.weights) * cycles, 1)
+        shape = len(steps), *axes, count
+        values = values[..., :count].reshape(len(steps), *[count] * features)
         with one_blas_thread():
-            pool.each(work, range(len(steps)))
             to_coefficients = np.linalg.inv(chebvander(nodes, count - 1))
             for _ in range(features):  # each axis in turn moves to the end
                 values = np.tensordot(values, to_coefficients, (1, 1))
-        coefficients = np.expand_dims(values, tuple(range(1, 1 + MOST_FEATURES - features)))
+        coefficients = values.reshape(shape)
         cube_of = np.where(self._chosen, self._chosen.cumsum() - 1, -1)
         return Series(cube_of, centres, half_width, coefficients)
-
-
-def _in_two_halves(factors: Array) -> list[Array]:
-    """From features x degrees x points, the products over each half of the features."""
-    halves = []
-    for half in factors[: (middle := -(-len(factors) // 2))], factors[middle:]:
-        products = half[0] if len(half) else np.ones((1, factors.shape[2]))
-        for factor in half[1:]:
-            products = (products[:, None] * factor).reshape(-1, factors.shape[2])
-        halves.append(products)
-    return halves

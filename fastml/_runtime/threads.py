@@ -331,6 +331,12 @@ class ThreadPool:
         found = self.in_parts(lambda own: own.start + condition(own).nonzero()[0], count)
         return np.concatenate(found) if len(found) > 1 else found[0]
 
+    def nonzero_places(self, vector: Array) -> Array:
+        is_mask = vector.dtype == bool
+        return self.places_where(
+            lambda own: vector[own] if is_mask else vector[own] != 0, len(vector)
+        )
+
     def largest_magnitude(self, vector: Array) -> float:
         return float(max(self.in_parts(lambda own: np.abs(vector[own]).max(), len(vector))))
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import svm
@@ -15,6 +15,7 @@ import fastml
 from bench.synthetic import checkerboard
 from fastml import SVC, SVR
 from fastml._dual import band, forecast, progress
+from fastml._dual.problem import Problem
 from fastml._kernels.functions import Kernel
 from fastml._kernels.named import NamedOperator
 from fastml._runtime.threads import ThreadPool
@@ -144,3 +145,29 @@ def test_a_narrow_kernel_is_exact_in_training_and_prediction(kind, classes):
     answers = model.decision_function(probes)
     assert_allclose(answers, twin.decision_function(exact_gram(probes, X, kind, 900)), atol=5e-3)
     assert_array_equal(model.decision_function(probes[:1]), answers[:1])
+
+
+@settings(max_examples=60)
+@given(st.integers(2, 300), st.booleans(), st.floats(0.01, 1.2), st.integers(0, 99))
+def test_the_cut_fills_each_sides_worst_rows_and_ranks_the_rest(rows, both_ways, share, seed):
+    rng = np.random.default_rng(seed)
+    slopes, bounds = rng.normal(size=rows), rng.lognormal(size=rows)
+    rises = np.arange(rows) % 2 == 0
+    high, low = bounds * (rises | both_ways), -bounds * (~rises | both_ways)
+    total, widths = share * min(high.sum(), -low.sum()), [3, 5]
+    problem = Problem(np.arange(rows), slopes, low, high)
+    found = band._cut(problem, slopes, (total, total), widths, ThreadPool(1))
+
+    sizes, distances = np.zeros((2, rows)), np.full((2, rows), np.inf)
+    for side, (sign, room) in enumerate([(1, high), (-1, -low)]):
+        ranked = np.argsort(-sign * slopes)
+        ranked = ranked[room[ranked] > 0]
+        ends = room[ranked].cumsum()
+        sizes[side, ranked] = np.clip(total - (ends - room[ranked]), 0, room[ranked])
+        distances[side, ranked] = abs(np.arange(len(ranked)) - sum(ends <= total)) / widths[side]
+    assume(abs(share - 1) > 1e-6)  # where rounding decides
+    if share > 1 or sizes.all(axis=0).any():
+        assert found is None
+    else:
+        assert_allclose(found[0], sizes[0] - sizes[1], atol=1e-9)
+        assert_allclose(found[1], distances.min(axis=0), rtol=1e-6)

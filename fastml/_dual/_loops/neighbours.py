@@ -1,5 +1,6 @@
 """The selection of `fastml._dual.neighbours`."""
 
+from math import inf
 from typing import NamedTuple
 
 from fastml._arrays import Array
@@ -8,7 +9,16 @@ from fastml._dual._loops.variables import Variables
 from fastml._jit.concurrency import atomic_add
 from fastml._jit.decorators import as_helper, native
 from fastml._jit.pointers import at, lanes
-from fastml._jit.simd import VECTOR_BYTES, first_lane, lanes_above, load
+from fastml._jit.simd import (
+    VECTOR_BYTES,
+    filled,
+    first_lane,
+    if_greater,
+    lanes_above,
+    load,
+    store,
+    total,
+)
 from fastml._kernels._loops import boxed
 from fastml._kernels._loops.dense import pack
 from fastml._runtime._loops.sharing import Part, shared
@@ -66,19 +76,24 @@ def rank(
 ) -> tuple[int, int, int]:
     """Put both lists in `ranked`, by falling `excess` over the level.
 
-    Returns their length, the best riser and the best faller.
+    `excess` has a second row as scratch, and room for a vector more. Returns their length, the
+    best riser and the best faller.
     """
-    count = 0
+    count, unsorted = 0, at(excess[1], 0)
     for side in range(2):
         for k in range(worst.sizes[side]):
             v = at(worst.items, 0)[count] = worst.items[side, k]
-            excess[1, count], count = max(gains[v] - level, level - losses[v]), count + 1
+            unsorted[count], ranked[count] = max(gains[v] - level, level - losses[v]), -1
+            count += 1
+    store(unsorted, count, filled(excess, -inf, VECTOR_BYTES))
     riser = faller = worst.items[0, 0]
     for k in range(count):  # counting has no branch to mispredict
-        v, own, place = at(worst.items, 0)[k], excess[1, k], 0
-        for other in range(count):
-            value = at(excess, excess.shape[1])[other]
-            place += (value > own) | (value == own) & (other < k)
+        v, own, above = at(worst.items, 0)[k], unsorted[k], filled(excess, 0.0, VECTOR_BYTES)
+        for first in range(0, count, lanes(excess, VECTOR_BYTES)):
+            above = above + if_greater(load(unsorted, first, VECTOR_BYTES), own, 1.0, 0.0)
+        place = int(total(above))
+        while ranked[place] >= 0:  # a tie
+            place += 1
         ranked[place], excess[0, place] = v, own
         riser = v if gains[v] > gains[riser] else riser
         faller = v if losses[v] < losses[faller] else faller

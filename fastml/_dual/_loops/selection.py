@@ -32,7 +32,7 @@ _CANDIDATES = 3  # times a quota, which are listed before the best are picked ou
 # For a key and a place each. A quota is at most half a set, and vectors pass a list's end.
 SCRATCH_ROWS, SCRATCH_MARGIN = _CANDIDATES + 1, 32
 _SCANNED_BYTES, BY_SIDE = 256, -1.0
-_SAMPLE, _RUN = 4096, 8  # variables, and those that are read together from a cache line
+_SAMPLE, _RUN = 2048, 8  # variables, and those that are read together from a cache line
 _DRAWS = 32  # at most, for each place in the sample
 GOLDEN_SECTION = 0.618033988749895  # steps of this length spread evenly around a circle
 NEARLY_VIOLATING = 0.05  # of the gap; the moves of others may well move such a variable
@@ -143,7 +143,7 @@ def mass_multiplier(variables: Variables) -> float:
 
 
 @helper
-def _keep_largest(
+def keep_largest(
     keys: Pointer, items: Pointer, count: int, quota: int, least: float, most: float
 ) -> float:
     """Move `quota` of the keys to the front, and of equal ones the first. Returns the least.
@@ -194,7 +194,7 @@ def list_largest(ranking: Ranking, gains: Array, losses: Array, out: Array, scra
             suits = max(rise, fall) >= -slack if slack >= 0 else (rise > fall) == (sign > 0)
             count += (keys[count] > least) & suits
         if count > (quota if stop == len(values) else _CANDIDATES * quota):
-            least, count = _keep_largest(keys, items, count, quota, least, most), quota
+            least, count = keep_largest(keys, items, count, quota, least, most), quota
     for place in range(count):
         out[place] = items[place]
     return count

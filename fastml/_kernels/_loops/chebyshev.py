@@ -8,11 +8,17 @@ from fastml._jit.decorators import helper, inlined, native
 from fastml._jit.exponential import exp2
 from fastml._jit.pointers import Pointer, at, lanes, on_stack
 from fastml._jit.simd import VECTOR_BYTES, Vector, filled, load, multiply_add, store
+from fastml._kernels._loops.dense import measure_strip
+from fastml._kernels._loops.tiles import STRIP, STRIP_BYTES, six_from, strip_of
+from fastml._kernels._loops.transforms import DOT
 from fastml._runtime._loops.sharing import Part, shared
 
 MOST_FEATURES, MOST_NODES = 4, 22
 _STEP_BYTES = 256  # of rows at a time; eight AVX2 sums keep both multiply-add units busy
 _GAUSSIAN_RATE = -0.5 / log(2)  # for `exp2` of a squared distance in half widths
+_COLUMNS = 96  # at a time: whole vectors, whose factors for one strip stay in the first cache
+_ROWS_BYTES, _PANELS_BYTES = STRIP_BYTES * _COLUMNS, 8 * 32 * _COLUMNS
+_FACTORS_BYTES = 8 * (MOST_FEATURES - 1) * MOST_NODES * _COLUMNS
 _TERMS_BYTES = MOST_FEATURES * MOST_NODES * _STEP_BYTES
 
 
@@ -62,34 +68,114 @@ def find_cubes(part: Part, points: Array, rows: Array, grid: Grid, numbers: Arra
         numbers[place] = number if is_inside else cubes
 
 
-@native
-def fill_factors(
-    columns: Columns, first: int, centre: Array, nodes: Array, factors: Array
-) -> tuple[int, int]:
-    """Each feature's Gaussian between the nodes and as many columns from `first` on as fit.
+@shared
+def count_numbers(part: Part, numbers: Array, counts: Array) -> None:
+    """Each row of `counts` is for an equal share of the numbers."""
+    for share in range(part[0], part[1]):
+        first, own = len(numbers) * share // len(counts), counts[share]
+        for place in range(first, len(numbers) * (share + 1) // len(counts)):
+            own[numbers[place]] += 1
 
-    `factors` is features x nodes x columns, and those of the first feature include the weights.
-    Returns the next column, and the number that were within reach.
+
+@inlined
+def _gaussian(distances: Vector) -> Vector:
+    values: Vector = exp2(distances * distances, _GAUSSIAN_RATE)
+    return values
+
+
+@helper
+def _near_columns(
+    columns: Columns, first: int, centre: Array, offsets: Pointer, weights: Pointer
+) -> tuple[int, int]:
+    """From `first` on, as many as fit. Returns the next column, and the number within reach.
+
+    `offsets` gets a row for each axis, in half widths.
     """
-    (features, degrees, pitch), column, count = factors.shape, first, 0
-    while column < len(columns.weights) and count < pitch:
-        is_near = True
-        for feature in range(features):  # the last two nodes' places serve as scratch
+    features, column, count = len(centre), first, 0
+    while column < len(columns.weights) and count < _COLUMNS:
+        is_near, weights[count] = True, columns.weights[column]
+        for feature in range(features):
             offset = (columns.points[column, feature] - centre[feature]) / columns.half_width
-            factors[feature, degrees - 1, count] = offset
-            factors[feature, degrees - 2, count] = 1.0 if feature else columns.weights[column]
+            offsets[(MOST_FEATURES - features + feature) * _COLUMNS + count] = offset
             is_near &= abs(offset) < columns.reach
         column, count = column + 1, count + is_near
-    for feature in range(features):
-        own = at(factors, feature * degrees * pitch)
-        for top in range(0, count, lanes(factors, VECTOR_BYTES)):
-            offsets = load(own, (degrees - 1) * pitch + top, VECTOR_BYTES)
-            weights = load(own, (degrees - 2) * pitch + top, VECTOR_BYTES)
-            for node in range(degrees):
-                distances = offsets - nodes[node]
-                values = exp2(distances * distances, _GAUSSIAN_RATE)
-                store(own, node * pitch + top, values * weights)
     return column, count
+
+
+@helper
+def _fill_factors(
+    offsets: Pointer, count: int, nodes: Array, sizes: tuple[int, ...], factors: Pointer,
+    panels: Pointer,
+) -> None:  # fmt: skip
+    """Each axis's Gaussians between nodes and columns. Those of the last axis are the `panels`."""
+    width, last = lanes(nodes, VECTOR_BYTES), MOST_FEATURES - 1
+    for axis in range(last):
+        for node in range(sizes[axis]):
+            own = at(factors, (axis * MOST_NODES + node) * _COLUMNS)
+            for k in range(0, count, width):
+                distances = load(offsets, axis * _COLUMNS + k, VECTOR_BYTES) - nodes[node]
+                store(own, k, _gaussian(distances * (1.0 if sizes[axis] > 1 else 0.0)))
+    for top in range(0, len(nodes), width):
+        some = load(at(nodes, 0), top, VECTOR_BYTES)
+        for k in range(count):
+            store(
+                panels, top * _COLUMNS + k * width, _gaussian(some - offsets[last * _COLUMNS + k])
+            )
+
+
+@inlined
+def _multiply(a: Pointer, b: Pointer, out: Pointer, count: int) -> None:
+    for k in range(0, count, lanes(a, VECTOR_BYTES)):
+        store(out, k, load(a, k, VECTOR_BYTES) * load(b, k, VECTOR_BYTES))
+
+
+@helper
+def _add_outer_products(
+    factors: Pointer, scales: Pointer, panels: Pointer, count: int, strip: Pointer, tile: Pointer,
+    out: Array,
+) -> None:  # fmt: skip
+    """out[c, d] += the sum over the columns of scales x factors[c] x panels[d]"""
+    width, rows = lanes(out, VECTOR_BYTES), strip_of(strip, _COLUMNS, six_from(0, STRIP - 1))
+    zeros = on_stack(out, STRIP_BYTES)
+    for top in range(0, len(out), STRIP):
+        height = min(STRIP, len(out) - top)
+        for row in range(height):
+            _multiply(at(factors, (top + row) * _COLUMNS), scales, at(strip, row * _COLUMNS), count)
+        for first in range(0, out.shape[1], width):
+            measure_strip(DOT, rows, at(panels, first * _COLUMNS), count, tile, width, zeros)
+            for row in range(height):
+                own = at(out, (top + row) * out.shape[1] + first)
+                store(own, 0, load(own, 0, VECTOR_BYTES) + load(tile, row * width, VECTOR_BYTES))
+
+
+@shared
+def add_at_nodes(part: Part, columns: Columns, centres: Array, nodes: Array, values: Array) -> None:
+    """The columns' weighted sum, at the nodes of each cube.
+
+    A cube's `values` have axes as in `Series`. The last, and the `nodes`, fill whole vectors.
+    """
+    offsets, weights = on_stack(nodes, _ROWS_BYTES), on_stack(nodes, _ROWS_BYTES)
+    factors, panels = on_stack(nodes, _FACTORS_BYTES), on_stack(nodes, _PANELS_BYTES)
+    strip, tile = on_stack(nodes, _ROWS_BYTES), on_stack(nodes, _ROWS_BYTES)
+    _, firsts, seconds, thirds, _ = values.shape
+    by_first, scales, pitch = (
+        at(weights, _COLUMNS),
+        at(weights, 2 * _COLUMNS),
+        MOST_NODES * _COLUMNS,
+    )
+    for cube in range(part[0], part[1]):
+        column = 0
+        while column < len(columns.weights):
+            column, count = _near_columns(columns, column, centres[cube], offsets, weights)
+            _fill_factors(offsets, count, nodes, (firsts, seconds, thirds), factors, panels)
+            for a in range(firsts * (count > 0)):
+                _multiply(weights, at(factors, a * _COLUMNS), by_first, count)
+                for b in range(seconds):
+                    _multiply(by_first, at(factors, pitch + b * _COLUMNS), scales, count)
+                    out = values[cube, a, b]
+                    _add_outer_products(
+                        at(factors, 2 * pitch), scales, panels, count, strip, tile, out
+                    )
 
 
 @inlined
