@@ -74,7 +74,7 @@ def _news(path: Path) -> Data:
     return TfidfTransformer().fit_transform(counts), np.where(groups <= 10, -1, 1)
 
 
-def _signs(rows: int, features: int) -> Data:
+def curve_signs(rows: int, features: int) -> Data:
     X, y = curved(rows, features)
     return X, np.sign(y)
 
@@ -99,9 +99,9 @@ REAL = {
 ANYWHERE: dict[str, Callable[[], Data]] = {
     "iris": _bundled(datasets.load_iris),
     "digits": _bundled(datasets.load_digits),
-    "curve (synthetic)": lambda: _signs(20_000, 10),
+    "curve (synthetic)": lambda: curve_signs(20_000, 10),
     "surface (synthetic)": lambda: curved(10_000, 10),
-    "tall (synthetic)": lambda: _signs(500_000, 50),
+    "tall (synthetic)": lambda: curve_signs(500_000, 50),
 }
 
 

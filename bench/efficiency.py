@@ -29,12 +29,18 @@ from fastml._runtime import helper_threads
 from fastml._runtime._loops import sharing
 from fastml._runtime.idle_threads import IdleThreads
 
-_BOARD = "checkerboard (synthetic)"
 _LONG_FITS = {  # the rows that are drawn, and the settings of an SVC
     "flights": (200_000, {}),
     "flights 2001": (120_000, {}),
     "covtype": (200_000, {"C": 32, "gamma": 32}),
-    _BOARD: (2_500_000, {"C": 10, "gamma": 8}),
+    "checkerboard (synthetic)": (5_000_000, {"C": 10, "gamma": 8}),
+    "curve, large C (synthetic)": (60_000, {"C": 100}),
+    "curve, 200 features (synthetic)": (25_000, {"C": 10}),
+}
+_SYNTHETIC: dict[str, Callable[[int], Any]] = {
+    "checkerboard (synthetic)": checkerboard,
+    "curve, large C (synthetic)": partial(datasets.curve_signs, features=10),
+    "curve, 200 features (synthetic)": partial(datasets.curve_signs, features=200),
 }
 
 
@@ -155,7 +161,7 @@ def efficiency(folder: Path | None) -> list[dict[str, Any]]:
 def long_fits(folder: Path | None) -> list[dict[str, Any]]:
     results = []
     for data, (rows, options) in _LONG_FITS.items():
-        examples = checkerboard(rows) if data == _BOARD else datasets.load(data, folder)
+        examples = _SYNTHETIC[data](rows) if data in _SYNTHETIC else datasets.load(data, folder)
         if examples is None:
             continue
         X, y = resample(*examples, replace=False, n_samples=rows, random_state=0)

@@ -34,7 +34,7 @@ class ActiveSet:
         variables: Variables,
         kernel_rows: KernelRows,
         fixed_mass: bool,
-        shrunk_support: Callable[[], int] = int,
+        shrunk_support: Callable[[], int] = lambda: 0,
     ) -> None:
         self.variables, self.kernel_rows, self.fixed_mass = variables, kernel_rows, fixed_mass
         self.size = len(variables.alpha)

@@ -72,7 +72,7 @@ class NeighbourRounds:
 
 
 def select_sets(active: ActiveSet, size: int, most: int) -> Lists:
-    """No variable is in two. The first set has the worst pair, and is alone without boxes."""
+    """No variable is in two. The first set has the worst pair. Without boxes there is no other."""
     rows, quota = active.kernel_rows, int(size * _WORST_SHARE)
     most = most if isinstance(rows.uncached_product, BoxedProduct) else 1
     ranked, excess, level, pair = _worst_violators(active, most * quota)

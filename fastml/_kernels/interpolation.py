@@ -26,7 +26,7 @@ from fastml._runtime.threads import ThreadPool
 
 _NODES = {np.dtype(np.float32): 16, np.dtype(np.float64): MOST_NODES}
 _MOST_CUBES = 1 << 16  # so that their numbers sort by radix
-_CYCLES_PER_CUBE = 500_000  # in Python
+_CYCLES_PER_CUBE = 500_000  # a margin for the work that does not grow with a cube's points
 _CYCLES_TO_PLACE = 12  # a row in its cube, for each feature
 _WORTHWHILE = 0.5  # of the cost without interpolation
 _LONGEST_TASK = 40_000_000  # cycles for one cube, after which Python can see Ctrl-C
@@ -112,7 +112,10 @@ class Interpolation:
                 columns[part].astype(float), weights[part].astype(float), half_width, reach
             )
             arguments = some, centres, padded, values
-            pool.run(chebyshev.add_at_nodes, arguments, len(steps), len(some.weights) * cycles, 1)
+            pool.run(
+                chebyshev.add_at_nodes, arguments, len(steps), len(some.weights) * cycles, 1,
+                chebyshev.SCRATCH_BYTES,
+            )  # fmt: skip
         shape = len(steps), *axes, count
         values = values[..., :count].reshape(len(steps), *[count] * features)
         with one_blas_thread():

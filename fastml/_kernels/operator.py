@@ -60,8 +60,8 @@ class KernelOperator(ABC):
     ) -> None:
         """sums += K[rows, columns] @ weights. The weights may be padded with zeros.
 
-        It may be deferred; see `ThreadPool.deferring`. If an operator does that, then each of its
-        products with some columns first finishes the last.
+        It may be deferred; see `ThreadPool.deferring`. An operator that defers any product
+        finishes it in its next one, unless that has an empty list of columns.
         """
 
     @abstractmethod

@@ -86,12 +86,11 @@ class IdleThreads:
         return 0 if (place := self.place) < 0 else self._address + place * self.table.strides[0]
 
     def defer(self, line: int, arguments: object) -> int:
-        """From this thread's line to the one for a deferred loop. The last must be finished."""
+        """The second line of this thread, which must be free. Keeps the arguments alive."""
         self._deferred[self.place] = arguments
         return line + sharing.DEFERRED * self.table.itemsize
 
     def finish(self) -> None:
-        """This thread's deferred loop, if it has one."""
         if self._deferred and (place := self.place) in self._deferred:
             sharing.finish(self.table, place)
             del self._deferred[place]

@@ -24,7 +24,7 @@ _LONGEST_TASK = 20_000_000  # Ctrl-C is seen between tasks
 _LONGEST_CALL = 120_000_000  # of a shared loop, for each thread; at its end, all wait for the last
 _BATCH_SHARE = 0.65  # of the rows left; a core at half the speed of another is then not waited for
 _SHORTEST_PART = 12_000  # of a compiled loop; claiming one costs about a fiftieth of this
-_FINER = 8  # are a deferred loop's parts, so that helpers soon turn to a more urgent one
+_FINER = 8  # times as many parts in a deferred loop, so that helpers soon turn to an urgent one
 _NUMPY_PART = 1 << 17  # numbers; with fewer, threads would queue for Python's lock
 _MOST_HELPERS = 4095
 _OVERTIME = 2.0  # seconds
@@ -166,6 +166,7 @@ class ThreadPool:
         """Meanwhile, helpers go on with a loop that `may_defer` after `run` has returned.
 
         It is finished by `finish`, before the next such loop, and when the outermost block ends.
+        So the block must call nothing that reads such a loop's results at once.
         """
         if self._n_jobs == 1 or self._is_deferring:
             yield
@@ -182,6 +183,7 @@ class ThreadPool:
         return self._deferring == threading.get_ident()
 
     def finish(self) -> None:
+        """Work on this thread's deferred loop, if it has one, and wait until that is done."""
         if self._helpers:
             self._helpers.idle.finish()
 

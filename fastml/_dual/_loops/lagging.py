@@ -28,7 +28,7 @@ def split(
 ) -> tuple[int, int, int]:  # fmt: skip
     """Fill `order` with the working set, about a `share` of the worst violators, and the rest.
 
-    It needs room for one more. Returns where the rest begins, and the numbers of free
+    `order` has one spare place. Returns where the rest begins, and the numbers of free
     variables and of violators.
     """
     size, middle = len(is_urgent), (top + bottom) / 2

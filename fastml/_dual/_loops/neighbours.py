@@ -64,7 +64,7 @@ def list_worst(
             )
             continue
         for k in range(sample.shape[1]):
-            v = k * (len(alpha) // sample.shape[1])
+            v = k * len(alpha) // sample.shape[1]
             sample[0, k], sample[1, k] = alpha[v], gradient[v]
             sample[2, k], sample[3, k] = low[v], high[v]
         level[0] = intercept(Variables(sample[0], sample[1], sample[2], sample[3], epsilon))
@@ -74,7 +74,7 @@ def list_worst(
 def rank(
     worst: Lists, gains: Array, losses: Array, level: float, ranked: Array, excess: Array
 ) -> tuple[int, int, int]:
-    """Put both lists in `ranked`, by falling `excess` over the level.
+    """Put both lists in `ranked`, by falling `excess` over the level. Spoils the lists.
 
     `excess` has a second row as scratch, and room for a vector more. Returns their length, the
     best riser and the best faller.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fastml._arrays import Array
 from fastml._jit.decorators import helper, inlined, native
 from fastml._jit.exponential import exp2
-from fastml._jit.pointers import Pointer, at, lanes, on_stack
+from fastml._jit.pointers import Pointer, at, at_address, lanes, on_stack
 from fastml._jit.simd import VECTOR_BYTES, Vector, filled, load, multiply_add, store
 from fastml._kernels._loops.dense import measure_strip
 from fastml._kernels._loops.tiles import STRIP, STRIP_BYTES, six_from, strip_of
@@ -17,8 +17,9 @@ MOST_FEATURES, MOST_NODES = 4, 22
 _STEP_BYTES = 256  # of rows at a time; eight AVX2 sums keep both multiply-add units busy
 _GAUSSIAN_RATE = -0.5 / log(2)  # for `exp2` of a squared distance in half widths
 _COLUMNS = 96  # at a time: whole vectors, whose factors for one strip stay in the first cache
-_ROWS_BYTES, _PANELS_BYTES = STRIP_BYTES * _COLUMNS, 8 * 32 * _COLUMNS
+_ROWS_BYTES = STRIP_BYTES * _COLUMNS
 _FACTORS_BYTES = 8 * (MOST_FEATURES - 1) * MOST_NODES * _COLUMNS
+SCRATCH_BYTES = _FACTORS_BYTES + 8 * 32 * _COLUMNS  # the last axis has up to 32 padded nodes
 _TERMS_BYTES = MOST_FEATURES * MOST_NODES * _STEP_BYTES
 
 
@@ -155,7 +156,7 @@ def add_at_nodes(part: Part, columns: Columns, centres: Array, nodes: Array, val
     A cube's `values` have axes as in `Series`. The last, and the `nodes`, fill whole vectors.
     """
     offsets, weights = on_stack(nodes, _ROWS_BYTES), on_stack(nodes, _ROWS_BYTES)
-    factors, panels = on_stack(nodes, _FACTORS_BYTES), on_stack(nodes, _PANELS_BYTES)
+    factors, panels = at_address(part[2], nodes), at_address(part[2] + _FACTORS_BYTES, nodes)
     strip, tile = on_stack(nodes, _ROWS_BYTES), on_stack(nodes, _ROWS_BYTES)
     _, firsts, seconds, thirds, _ = values.shape
     by_first, scales, pitch = (

@@ -106,7 +106,7 @@ def _run(job: Job, task: int, arguments: int, size: int) -> int:
 
 @native
 def finish(table: Array, own: int) -> None:
-    """This thread's deferred loop."""
+    """See `ThreadPool.finish`."""
     raise_if_any(_work_off(at(table, own * LINE + DEFERRED), at(table, own * LINE)))
 
 
