@@ -210,7 +210,7 @@ def ridge_factorisation() -> dict[str, object]:
 
 def _in_python_tasks(
     pool: ThreadPool, loop: Callable[..., None], arguments: object, rows: int, cycles: float,
-    fewest: int = 48,
+    fewest: int = 48, may_defer: bool = False,
 ) -> None:  # fmt: skip
     """`ThreadPool.run`, for loops without scratch, with a call from Python for each part."""
     pool.over_rows(
