@@ -41,7 +41,6 @@ PATHS = [
     (*_IN_A_SEARCH, 5000, 16, 2),
     ("Small pairs on landmarks", SVC(n_landmarks=300), [_LANDMARK_PAIRS], 3000, 16, 5),
     ("Sections", SVC(C=100), ["fastml._dual.sections._MOST_SECTIONS"], 100_000, 8, 2),
-    ("Lagging rows", SVC(C=100), ["fastml._dual.lagging._MOST_ROUNDS"], 20_000, 8, 2),
     ("Neighbours", SVC(C=10, gamma=16), ["fastml._dual.active_set._NARROW_KERNEL"], 40_000, 5, 2),
     ("Extrapolation across rounds", SVC(C=100), [_LONGEST_STRETCH], 50_000, 16, 2),
     ("Newton's method in one call", LinearSVC(loss="hinge"), [_ONE_CALL], 150, 8, 3),

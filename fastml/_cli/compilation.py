@@ -107,7 +107,6 @@ def _kernel_jobs() -> Iterator[_Job]:
     yield _job(SVC(gamma=0.1), np.asarray, 4000, 120)  # every row is needed
     yield _job(SVC(gamma=0.1, tol=1e-9, C=1e9), np.asarray, 4000, 120)
     yield _job(SVC(n_jobs=2), np.asarray, 32_000, 8)  # violations in blocks, and waiting helpers
-    yield _job(SVC(C=100, n_jobs=2), np.asarray, 10_000, 8)  # lagging rows
     yield _neighbours
     yield _fast_sums
     yield _sparse_products

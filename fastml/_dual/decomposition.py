@@ -20,7 +20,6 @@ from fastml._dual.compiled import run_compiled_rounds
 from fastml._dual.context import Context
 from fastml._dual.extrapolation import Extrapolation
 from fastml._dual.kkt_check import KKTCheck
-from fastml._dual.lagging import PlainRounds
 from fastml._dual.neighbours import NeighbourRounds
 from fastml._dual.outer_loop import Rounds, run_rounds
 from fastml._dual.problem import Problem, Settings
@@ -163,13 +162,10 @@ class _ActiveSetRounds(Rounds):
     def __init__(self, method: Decomposition, active: ActiveSet, is_warm: bool) -> None:
         self._method, self._active, self._is_warm = method, active, is_warm
         self._context, self._set_solver = method.context, method.set_solver
-        self._size = self._rounds_at_once = 1
+        self._working_set, self._size, self._rounds_at_once = np.empty(0, np.int64), 1, 1
         self._sections: sections.SectionRounds | None = None
         self._first_seen: tuple[Array, Array] | None = None
         self._extrapolation = Extrapolation(active, method.kkt_check, self._context.budget)
-        self._plain = PlainRounds(
-            active, self._set_solver, self._extrapolation, method.kkt_check, self._context
-        )
         self._neighbours = NeighbourRounds(
             active, self._set_solver, method.side_by_side, method.kkt_check, self._context
         )
@@ -212,8 +208,7 @@ class _ActiveSetRounds(Rounds):
         if active.violators < shrink_below * active.size:
             self._sections = None  # frees their memory
             return self._solve_shrunk(target)
-        far_from_shrinking = _FAR_FROM_SHRINKING * shrink_below * active.size
-        goes_on = active.violators > far_from_shrinking
+        goes_on = active.violators > _FAR_FROM_SHRINKING * shrink_below * active.size
         count = sections.section_count(active, self._size)
         if count > 1 and (goes_on or self._sections) and not self._set_solver.needs_newton:
             return self._run_in_sections(count, target, shrink_below)
@@ -222,8 +217,14 @@ class _ActiveSetRounds(Rounds):
             self._extrapolation.forget()
             has_moved, self._rounds_at_once = self._neighbours.run(self._size, target)
             return has_moved
-        has_moved, self._rounds_at_once = self._plain.run(self._size, target, far_from_shrinking)
-        return has_moved
+        self._working_set = active.select_worst(self._size, self._working_set)
+        # Sorted, so that the rows are read in order.
+        moved, moves = self._set_solver.solve(active, np.sort(self._working_set), target)
+        self._method.kkt_check.record(moves)
+        active.update_gradient(moved, moves)
+        self._context.budget.kernel_values += len(self._working_set) ** 2 + active.size * len(moved)
+        self._extrapolation.after_round(moves, self._size, target)
+        return len(moved) > 0
 
     def _would_gain_from_a_cache(self, target: float) -> bool:
         """Free variables that take turns need their rows again in each pass over them."""
@@ -251,9 +252,9 @@ class _ActiveSetRounds(Rounds):
             self._sections = sections.SectionRounds(
                 self._active, count, self._set_solver, self._context
             )
-        squared_moves, all_moves = self._sections.run(self._plain.working_set, target, shrink_below)
+        squared_moves, all_moves = self._sections.run(self._working_set, target, shrink_below)
         self._method.kkt_check.record_sums(squared_moves, all_moves)
-        self._plain.working_set, self._rounds_at_once = self._sections.working_set, sections.ROUNDS
+        self._working_set, self._rounds_at_once = self._sections.working_set, sections.ROUNDS
         return all_moves > 0
 
     def _may_compile(self) -> bool:

@@ -38,19 +38,14 @@ class Extrapolation:
         """The variables move in some other way than by a round."""
         self._earlier.clear()
 
-    def ends_window(self, set_size: int) -> bool:
-        """Whether the next `after_round` needs the whole gradient."""
-        sets = self._active.free / set_size
-        return sets > 1 and self._rounds + 1 >= max(_SHORTEST_WINDOW, sets)
-
     def after_round(self, moves: Array, set_size: int, target: float) -> None:
         active = self._active
         if active.free <= set_size or active.gap <= target:
             self.forget()
             return
-        is_last, self._rounds = self.ends_window(set_size), self._rounds + 1
+        self._rounds += 1
         self._moves += _lengths(moves)
-        if is_last:
+        if self._rounds >= max(_SHORTEST_WINDOW, active.free / set_size):
             if len(self._earlier) == 2:
                 self._go_on_from(self._earlier.pop(0), set_size)
             alpha, gradient = active.variables[:2]

@@ -143,7 +143,7 @@ def mass_multiplier(variables: Variables) -> float:
 
 
 @helper
-def keep_largest(
+def _keep_largest(
     keys: Pointer, items: Pointer, count: int, quota: int, least: float, most: float
 ) -> float:
     """Move `quota` of the keys to the front, and of equal ones the first. Returns the least.
@@ -194,7 +194,7 @@ def list_largest(ranking: Ranking, gains: Array, losses: Array, out: Array, scra
             suits = max(rise, fall) >= -slack if slack >= 0 else (rise > fall) == (sign > 0)
             count += (keys[count] > least) & suits
         if count > (quota if stop == len(values) else _CANDIDATES * quota):
-            least, count = keep_largest(keys, items, count, quota, least, most), quota
+            least, count = _keep_largest(keys, items, count, quota, least, most), quota
     for place in range(count):
         out[place] = items[place]
     return count
