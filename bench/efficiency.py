@@ -23,6 +23,7 @@ from bench.race import JOBS
 from bench.synthetic import checkerboard
 from fastml._dual import working_set
 from fastml._dual._loops import rounds, smo
+from fastml._dual._loops.halves import optimise_in_halves
 from fastml._kernels._loops import boxed, dense, sparse, tiles
 from fastml._multiclass._loops import small_problems
 from fastml._runtime import helper_threads
@@ -126,13 +127,15 @@ def _share_in_smo(fit: Callable[[], object]) -> float:
     """Of the time of a fit on one thread."""
     times = []
 
-    def timed(*args: object) -> object:
-        started, result = time.perf_counter(), smo.optimise(*args)
+    def timed(loop: Callable[..., object], *args: object) -> object:
+        started, result = time.perf_counter(), loop(*args)
         times.append(time.perf_counter() - started)
         return result
 
     # Compiled callers look the loop up in its own module, so that must stay as it is.
-    with patch.object(working_set, "smo", SimpleNamespace(**vars(smo) | {"optimise": timed})):
+    whole = SimpleNamespace(**vars(smo) | {"optimise": partial(timed, smo.optimise)})
+    halved = partial(timed, optimise_in_halves)
+    with patch.multiple(working_set, smo=whole, optimise_in_halves=halved):
         started, _ = time.perf_counter(), fit()
         return sum(times) / (time.perf_counter() - started)
 

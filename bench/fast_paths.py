@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.datasets import make_blobs, make_classification
 
+from bench.datasets import curve_signs
 from bench.measure import save, seconds
 from bench.synthetic import curved, fingerprints, images, quoting_texts, text_like
 from fastml import SVC, SVCCV, KernelRidge, LinearSVC, NuSVC
@@ -200,6 +201,12 @@ def quantised_rows() -> dict[str, object]:
     return {"path": "Quantised rows", "job": "`SVC`, 12,000 rows of 784 greys, 4 classes", **times}
 
 
+def halves(rows: int, features: int, C: int) -> dict[str, object]:
+    fit = partial(SVC(C=C).fit, *curve_signs(rows, features))
+    times = _in_turns(fit, patch("fastml._dual.halves._FEWEST_STEPS", np.inf))
+    return {"path": "Halves", "job": f"`SVC`, {rows:,} rows, {features} features, C={C:,}", **times}
+
+
 def ridge_factorisation() -> dict[str, object]:
     fit = partial(KernelRidge(alpha=1e-3, kernel="rbf").fit, *curved(5000, 10))
     times = _in_turns(fit, patch.object(RidgeSystem, "bytes_to_factor", np.inf))
@@ -235,6 +242,7 @@ def fast_paths() -> list[dict[str, object]]:
         job = f"`{type(model).__name__}`, {rows:,} rows, {features} features, {classes} classes"
         results.append({"path": path, "job": job, **_with_and_without(fit, limits)})
     others = (
+        partial(halves, 10_000, 6, 10_000), partial(halves, 30_000, 10, 100),
         late_cache, whole_matrix, binary_rows, quantised_rows, few_sparse_rows, one_row, candidates,
         partial(knockout, "poly"), partial(knockout, "linear"), shared_loops,
         partial(primal_problem, 3000), partial(primal_problem, 100_000), primal_problem_of_texts,

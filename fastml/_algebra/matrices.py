@@ -29,6 +29,14 @@ def gather_symmetric(matrix: Array, rows: Array, out: Array, pool: ThreadPool) -
     mirror(out, 0, count, pool)
 
 
+def complete_symmetric(
+    block: Array, known: Array, unknown: Array, corner: Array, pool: ThreadPool
+) -> None:
+    """Fill the `unknown` rows of a symmetric block from its `known` rows and its missing corner."""
+    arguments = block, known, unknown, corner
+    pool.run(loops.complete_symmetric, arguments, len(unknown), len(block) * _GATHER_CYCLES, 1)
+
+
 def add_rows(matrix: Array, rows: Array, weights: Array, sums: Array, pool: ThreadPool) -> None:
     """sums += weights @ matrix[rows, : len(sums)], in float64."""
     pool.run(loops.add_rows, (matrix, rows, weights, sums), len(sums), len(rows), _SHORTEST_RUN)

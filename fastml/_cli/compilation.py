@@ -107,6 +107,8 @@ def _kernel_jobs() -> Iterator[_Job]:
     yield _job(SVC(gamma=0.1), np.asarray, 4000, 120)  # every row is needed
     yield _job(SVC(gamma=0.1, tol=1e-9, C=1e9), np.asarray, 4000, 120)
     yield _job(SVC(n_jobs=2), np.asarray, 32_000, 8)  # violations in blocks, and waiting helpers
+    for tol in 1e-3, 1e-9:  # SMO in halves, in either precision
+        yield _job(fastml.SVR(C=30, epsilon=0, gamma=0.2, tol=tol), np.asarray, 1500, 8)
     yield _neighbours
     yield _fast_sums
     yield _sparse_products

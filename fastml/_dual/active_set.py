@@ -122,14 +122,15 @@ class ActiveSet:
             losses = np.where((alpha > 0) == up, losses, np.inf)
         return gains, losses
 
-    def select_worst(self, size: int, previous: Array) -> Array:
+    def select_worst(self, size: int, previous: Array, target: float = 0.0) -> Array:
+        """Cached rows come first, but not once they meet `target`: none of them would move."""
         if size >= self.size:
             return np.arange(self.size)
         chosen, (gains, losses) = np.empty(size, np.int64), self.on_the_worst_side()
         if (uncached := self.kernel_rows.worth_avoiding(self.free)) is not None:
             previous = previous[~uncached[previous]]
             cached = np.where(uncached, -np.inf, gains), np.where(uncached, np.inf, losses)
-            if cached[0].max() - cached[1].min() > _CACHED_GAP * self.gap:
+            if cached[0].max() - cached[1].min() > max(_CACHED_GAP * self.gap, target):
                 gains, losses = cached
         free = size if self.kernel_rows.is_cache else self.free  # a sample would add to the cache
         count = selection.select_working_set(

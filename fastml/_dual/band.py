@@ -125,7 +125,7 @@ def _sample_of(problem: Problem, pool: ThreadPool) -> Problem | None:
     count = len(problem.rows)
     total = sum(pool.in_parts(lambda part: problem.bounds(part).sum(), count))
     sure_size = _THINNING * (total / count)
-    rows, linear, low, high = map(np.concatenate, zip(*pool.in_parts(drawn, count), strict=True))
+    rows, linear, low, high = map(pool.concatenate, zip(*pool.in_parts(drawn, count), strict=True))
     sample = replace(problem, rows=rows, linear=linear, low=low, high=high)
     if problem.start is None:
         return sample if high.any() and low.any() and np.ptp(linear) else None
@@ -165,7 +165,7 @@ def _cut(
     for sign, keys in zip((1, -1), ranked, strict=True):
         pool.run(loops.make_keys, (slopes.view(np.int64), sign, mask, keys), len(keys), _CYCLES)
     pool.each(np.ndarray.sort, ranked)
-    alpha, distances = np.zeros(count), np.full(count, np.inf, np.float32)
+    alpha, distances = pool.full(count, 0), pool.full(count, np.inf, np.float32)
     for keys, bounds, total, width in zip(ranked, sides, totals, widths, strict=True):
         if (cut := loops.fill_to_total(keys, mask, bounds, total, _ROUNDING, alpha)) < 0:
             return None

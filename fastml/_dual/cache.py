@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from fastml._algebra import matrices
-from fastml._algebra._loops.matrices import complete_symmetric
-from fastml._arrays import Array
+from fastml._arrays import Array, thinned
 from fastml._dual._loops.selection import intercept
 from fastml._dual._loops.variables import Variables
 from fastml._kernels.class_rows import ClassRows
@@ -16,15 +15,14 @@ from fastml._kernels.shared import READING_CYCLES
 from fastml._runtime.threads import CALLING_THREAD, ThreadPool
 
 _PASSING_SLOTS = 256  # enough for a working set's newcomers
-_MOSTLY = (
-    0.6  # of a set's uncached variables; if so many move, the next set's rows are made at once
-)
+_MOSTLY = 0.6  # of a set's uncached variables; if so many move, the next set's rows are made early
 _SHRINK_BELOW, _SHRINK_FULL_BELOW = 0.65, 0.85  # without a cache, and with a full one
 _AMPLE = 0.3  # of the free variables; fewer in the cache cannot make a working set alone
 _STORING_CYCLES = 4  # for a float32 value, in memory that has not been used yet
 # If with this share of the rows cached, nearly all others still violate the margin, then over half
 # of all rows will be needed. One triangle of the matrix has fewer values than those.
 _TELLING_SHARE, _NEARLY_ALL = 0.15, 0.95
+_SAMPLE, _POWER_STEPS = 64, 6  # rows, and iterations that find their principal axis
 
 
 class KernelRows:
@@ -63,6 +61,21 @@ class KernelRows:
     @cached_property
     def uncached_product(self) -> Product:
         return self.operator.product_into(self.rows, self.pool)
+
+    @cached_property
+    def principal_scores(self) -> Array:
+        """Each row's place along about the first principal axis in feature space."""
+        sample, scores = thinned(self.rows, _SAMPLE).copy(), np.zeros(len(self.rows))
+        values = self.operator.block(sample, sample, self.pool)[:, : len(sample)].astype(float)
+        with np.errstate(all="ignore"):  # any scores make halves, if only poor ones
+            values -= values.mean(axis=0)
+            weights = values[:, 0]
+            for _ in range(_POWER_STEPS):
+                weights = np.einsum("ij,j->i", values, weights)
+                weights = np.nan_to_num(weights / np.abs(weights).max())
+            self.operator.add_product(self.rows, sample, weights, scores, self.pool)
+        self.pool.finish()
+        return scores
 
     def hand_over(self, kept: Array, successor: "KernelRows") -> None:
         """Pass what is stored for the places `kept` to their own, smaller matrix."""
@@ -124,7 +137,7 @@ class CachedKernelRows(KernelRows):
         matrices.gather(self._values, slots[known], working_set, out, known, self.pool)
         if len(unknown):
             corner = super().block(working_set[unknown], variables)
-            complete_symmetric(out, known, unknown, corner)
+            matrices.complete_symmetric(out, known, unknown, corner, self.pool)
         return out
 
     def add_product(self, moved: Array, weights: Array, variables: Variables) -> None:

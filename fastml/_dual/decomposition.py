@@ -25,6 +25,7 @@ from fastml._dual.outer_loop import Rounds, run_rounds
 from fastml._dual.problem import Problem, Settings
 from fastml._dual.side_by_side import SideBySideSolver
 from fastml._dual.working_set import ONE_BLOCK, WorkingSetSolver, largest_set, set_size
+from fastml._kernels.error_bound import ErrorBound
 from fastml._kernels.operator import KernelOperator
 from fastml._runtime.memory import affordable
 from fastml._runtime.outcome import Outcome
@@ -217,13 +218,12 @@ class _ActiveSetRounds(Rounds):
             self._extrapolation.forget()
             has_moved, self._rounds_at_once = self._neighbours.run(self._size, target)
             return has_moved
-        self._working_set = active.select_worst(self._size, self._working_set)
-        # Sorted, so that the rows are read in order.
-        moved, moves = self._set_solver.solve(active, np.sort(self._working_set), target)
-        self._method.kkt_check.record(moves)
+        self._working_set = active.select_worst(self._size, self._working_set, target)
+        moved, moves = self._set_solver.solve(active, self._working_set, target)
+        self._method.kkt_check.record_sums(*(sums := ErrorBound.sums_of(moves)))
         active.update_gradient(moved, moves)
         self._context.budget.kernel_values += len(self._working_set) ** 2 + active.size * len(moved)
-        self._extrapolation.after_round(moves, self._size, target)
+        self._extrapolation.after_round(sums, self._size, target)
         return len(moved) > 0
 
     def _would_gain_from_a_cache(self, target: float) -> bool:

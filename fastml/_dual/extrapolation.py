@@ -5,6 +5,7 @@ the valley, and the gradient's change is its product with the kernel. Only the v
 follow it need kernel values. `_loops/momentum.py` does the like within a set.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from fastml._arrays import Array, dot
 from fastml._dual.active_set import ActiveSet
 from fastml._dual.context import Budget
 from fastml._dual.kkt_check import KKTCheck
+from fastml._kernels.error_bound import ErrorBound
 
 _SHORTEST_WINDOW = 2  # rounds
 # Times the move. Less does not repay the kernel values, and more stretches its rounding errors.
@@ -38,13 +40,14 @@ class Extrapolation:
         """The variables move in some other way than by a round."""
         self._earlier.clear()
 
-    def after_round(self, moves: Array, set_size: int, target: float) -> None:
+    def after_round(self, sums: tuple[float, float], set_size: int, target: float) -> None:
+        """With the `ErrorBound.sums_of` its moves."""
         active = self._active
         if active.free <= set_size or active.gap <= target:
             self.forget()
             return
         self._rounds += 1
-        self._moves += _lengths(moves)
+        self._moves += _lengths(*sums)
         if self._rounds >= max(_SHORTEST_WINDOW, active.free / set_size):
             if len(self._earlier) == 2:
                 self._go_on_from(self._earlier.pop(0), set_size)
@@ -76,7 +79,8 @@ class Extrapolation:
         if step := _best_step(slopes, goal - now, change[moved], 1.0):
             alpha[moved] = goal if step == 1 else np.clip(now + step * (goal - now), floor, ceiling)
             gradient -= step * change
-            lengths = step * (stretch * (self._moves - earlier.moves) + _lengths(corrections))
+            own = _lengths(*ErrorBound.sums_of(corrections))
+            lengths = step * (stretch * (self._moves - earlier.moves) + own)
             self._moves += lengths
             self._kkt_check.record_repeated(*lengths)
             active.measure_violations()
@@ -87,8 +91,8 @@ class Extrapolation:
         self._budget.kernel_values += len(places) * active.size
 
 
-def _lengths(moves: Array) -> Array:
-    return np.array([np.sqrt(dot(moves, moves)), np.abs(moves).sum()])
+def _lengths(squared_moves: float, absolute_moves: float) -> Array:
+    return np.array([math.sqrt(squared_moves), absolute_moves])
 
 
 def _best_step(slopes: Array, move: Array, slope_changes: Array, longest: float) -> float:

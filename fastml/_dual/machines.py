@@ -82,7 +82,7 @@ class Classification(Machine):
 
     def problem(self, rows: Rows) -> Problem:
         box = rows.targets * rows.bounds
-        low, high = np.minimum(box, 0), np.maximum(box, 0)
+        high, low = np.maximum(box, 0), np.minimum(box, 0, out=box)
         return Problem(
             rows.numbers, rows.targets, low, high, start=with_zero_sum(rows.guess, low, high)
         )

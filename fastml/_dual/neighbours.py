@@ -50,7 +50,7 @@ class NeighbourRounds:
         most = min(self._most_sets, self._budget.allowance(active.free // (_FREE_PER_PLACE * size)))
         sets = select_sets(active, size, 1 if self._solver.needs_newton else max(1, most))
         if (count := len(sets.sizes)) == 1:
-            working_set = np.sort(sets.items[0, : sets.sizes[0]])
+            working_set = sets.items[0, : sets.sizes[0]]
             self._budget.kernel_values += len(working_set) ** 2
             moved, moves = self._solver.solve(active, working_set, _AIM * target)
             self._update_gradient(moved, moves)

@@ -18,8 +18,8 @@ from fastml._kernels.error_bound import ErrorBound
 
 ROUNDS = 64  # at most, before all sections catch up
 _MOST_SECTIONS = 6
-_SETS_PER_SECTION = 10  # fewer would leave selection too little choice
-_OUTGROWN = 4  # sets per section; sets grow with the free variables, and then sections are ended
+_SETS_PER_SECTION = 4  # fewer would leave selection too little choice
+_OUTGROWN = 3  # sets per section; sets grow with the free variables, and then sections are ended
 _FEWEST_CYCLES = 1e7  # of a round's update; a shorter one does not repay the bookkeeping
 _CYCLES_TO_DEAL = 3  # a variable
 
@@ -149,5 +149,4 @@ class SectionRounds:
         active.variables.gradient[self.working_set] = candidates.variables.gradient[chosen]
         active.adopt_violations(candidates)
         self._context.budget.kernel_values += len(chosen) ** 2
-        in_order = np.sort(self.working_set)
-        return self._solver.solve(active, in_order, target, keeps_slopes=True)
+        return self._solver.solve(active, self.working_set, target, keeps_slopes=True)

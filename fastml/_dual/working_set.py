@@ -5,7 +5,9 @@ import math
 import numpy as np
 
 from fastml._arrays import Array, aligned_empty, all_finite
+from fastml._dual import halves
 from fastml._dual._loops import smo
+from fastml._dual._loops.halves import optimise_in_halves
 from fastml._dual._loops.rounds import LAST_AIM, ROUND_REDUCTION, SET_PER_FREE, SMO_STEPS
 from fastml._dual._loops.variables import Variables
 from fastml._dual.active_set import ActiveSet
@@ -17,7 +19,7 @@ from fastml._kernels.functions import require_finite
 _SMALLEST_SET, LARGEST_SET = 400, 2048  # smaller sets wait on Python, and larger ones on memory
 ONE_BLOCK = 400  # variables; up to here the whole kernel block is cheaper than more rounds
 _SET_PER_ROOT = 3  # a set's block then costs about as much as a pass over all variables
-_DEEP_REDUCTION = 0.03  # of the gap
+_DEEP_REDUCTION = 0.05  # of the gap
 # A round's block is most of its cost if SMO takes few steps for each variable that moves, and the
 # active set is the size of few working sets.
 _FEW_STEPS, _FEW_SETS = 2, 8
@@ -42,6 +44,7 @@ class WorkingSetSolver:
 
     def __init__(self, budget: Budget, time_lost: float = 0.0) -> None:
         self._budget, self.time_lost, self._took_few_steps = budget, time_lost, False
+        self._usual_steps = 0.0  # of the last few rounds
 
     @property
     def needs_newton(self) -> bool:
@@ -60,13 +63,20 @@ class WorkingSetSolver:
         size, budget, use_newton = len(working_set), self._budget, self.needs_newton
         aim = self.aim(active, size, target)
         allowed = budget.allowance(size * (_SMO_STEPS_BEFORE_NEWTON if use_newton else SMO_STEPS))
+        if halves.are_worthwhile(size, self._usual_steps):
+            working_set, cut = halves.halved(working_set, active.kernel_rows.principal_scores)
+        else:
+            working_set, cut = np.sort(working_set), None  # so that the rows are read in order
         block = active.kernel_rows.block(working_set, active.variables)
         space = smo_space(block.shape[1], block.dtype)
-        steps, count, gap = smo.optimise(
-            block, active.variables, active.fixed_mass, working_set, active.middle, aim, allowed,
-            space, None,
-        )  # fmt: skip
+        given = block, active.variables, active.fixed_mass, working_set, active.middle, aim, allowed
+        steps, count, gap = (
+            optimise_in_halves(*given, space, cut, budget.pool.job(2, self._usual_steps * size))
+            if cut
+            else smo.optimise(*given, space, None)
+        )
         budget.steps += steps
+        self._usual_steps = (self._usual_steps + steps) / 2
         if keeps_slopes:
             slopes = space.moves[smo.BASES, :size] + active.middle + space.work[0, :size]
             active.variables.gradient[working_set] = slopes
@@ -93,9 +103,12 @@ class WorkingSetSolver:
         return max(LAST_AIM * target, reduction * active.gap)
 
     def _goes_deep(self, active: ActiveSet, size: int) -> bool:
-        """Whether further steps cost less than another round."""
+        """Whether further steps cost less than another round.
+
+        Where the free variables take turns, the gap is often that of one outlier.
+        """
         block_costs_most = self._took_few_steps and active.size < _FEW_SETS * size
-        return block_costs_most or active.kernel_rows.is_cache or active.takes_neighbours(size)
+        return block_costs_most or active.kernel_rows.is_cache or active.free > size
 
     def _after_newton_steps(
         self, active: ActiveSet, working_set: Array, block: Array, moves: Array, aim: float

@@ -153,14 +153,15 @@ class KernelClassifier(Classifier, KernelMachine):
             -(self.probA_ * for_first_class + self.probB_), len(self.classes_)
         )
 
-    def _state_problem(self, y: Array, rows: Array, weights: Array) -> Statement:
+    def _state_problem(self, y: Array, rows: Array, weights: Array, pool: ThreadPool) -> Statement:
         self.classes_, self.class_weight_, labels, costs = weighted_classes(
             self.class_weight, y, rows, weights
         )
         require_room_for_pairs(len(self.classes_), len(rows), len(self.classes_) * len(rows))
-        pairs, (machine, bounds) = ClassPairs(labels, self.classes_), self._machine(costs, labels)
+        pairs = ClassPairs(labels, self.classes_, pool)
+        machine, bounds = self._machine(costs, labels)
         calibration = self._calibration(pairs, weights) if self._calibrates else None
-        return Statement(ExactProblem(machine, pairs, np.ones(len(rows))), bounds, calibration)
+        return Statement(ExactProblem(machine, pairs, pool.full(len(rows), 1)), bounds, calibration)
 
     def _solve_columns(
         self, X: MatrixLike, columns: list[Array], weights: Array, pool: ThreadPool

@@ -18,7 +18,6 @@ from fastml._arrays import (
     UserInput,
     count_rows,
     is_dask,
-    nonzero_places,
 )
 from fastml._dual.problem import Settings, cache_bytes
 from fastml._dual.starts import after_change_of_bounds
@@ -106,7 +105,7 @@ class KernelMachine(SupportVectorPredictor):
         return self
 
     @abstractmethod
-    def _state_problem(self, y: Array, rows: Array, weights: Array) -> Statement:
+    def _state_problem(self, y: Array, rows: Array, weights: Array, pool: ThreadPool) -> Statement:
         """`weights` are for `rows` alone, and `y` for all."""
 
     def _solve_in_parts(
@@ -123,8 +122,8 @@ class KernelMachine(SupportVectorPredictor):
         last_classes = getattr(self, "classes_", ())
         X = kernel_input(self, self.kernel, X, fitting=True)
         y = self._read_targets(y, count_rows(X))
-        rows = nonzero_places(weights := as_weights(sample_weight, len(y)))
-        statement = self._state_problem(y, rows, weights[rows])
+        rows = pool.nonzero_places(weights := as_weights(sample_weight, len(y)))
+        statement = self._state_problem(y, rows, pool.elementwise(weights.take, rows), pool)
         training = self._training_set(X, rows, weights, statement, pool)
         warm = self.warm_start and np.array_equal(last_classes, getattr(self, "classes_", ()))
         start = self._last_coefficients(rows, statement) if warm else None
@@ -151,8 +150,8 @@ class KernelMachine(SupportVectorPredictor):
     ) -> list[KernelFit]:
         if self._landmarks:
             return self._solve_on_landmarks(X, columns, weights, pool)
-        rows = nonzero_places(weights)
-        statements = [self._state_problem(column, rows, weights[rows]) for column in columns]
+        rows = pool.nonzero_places(weights)
+        statements = [self._state_problem(column, rows, weights[rows], pool) for column in columns]
         training = self._training_set(X, rows, weights, statements[0], pool)
         return fit_targets(statements, training, self._settings(), pool)
 
@@ -171,9 +170,9 @@ class KernelMachine(SupportVectorPredictor):
         self, X: UserInput, rows: Array, weights: Array, statement: Statement, pool: ThreadPool
     ) -> TrainingSet:
         def gamma() -> float:
-            used = X if len(rows) == len(weights) else X[rows]
+            used, own = (X, weights) if len(rows) == len(weights) else (X[rows], weights[rows])
             names = getattr(self, "feature_names_in_", None)
-            return resolve_gamma(self.gamma, used, weights[rows], names, pool)
+            return resolve_gamma(self.gamma, used, own, names, pool)
 
         is_centred = statement.problem.machine.sums_to_zero
         training = TrainingSet.of(self._kernel(gamma), X, rows, pool, centred=is_centred)

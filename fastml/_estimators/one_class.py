@@ -18,6 +18,7 @@ from fastml._linear.examples import Examples
 from fastml._multiclass.exact import ExactProblem, Statement
 from fastml._multiclass.pairs import ClassPairs
 from fastml._nystrom.machines import OnLandmarks
+from fastml._runtime.threads import ThreadPool
 from fastml._validation import parameters as rules
 
 if TYPE_CHECKING:
@@ -122,7 +123,7 @@ class OneClassSVM(OutlierMixin, KernelMachine):
     def _read_targets(self, y: ArrayLike, rows: int) -> Array:
         return np.zeros(rows)
 
-    def _state_problem(self, y: Array, rows: Array, weights: Array) -> Statement:
+    def _state_problem(self, y: Array, rows: Array, weights: Array, pool: ThreadPool) -> Statement:
         pairs = ClassPairs.single(len(rows), "novelty")
         return Statement(ExactProblem(Novelty(float(self.nu)), pairs, y[rows]), weights)
 

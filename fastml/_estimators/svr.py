@@ -20,6 +20,7 @@ from fastml._linear.examples import Examples, weight_range
 from fastml._multiclass.exact import ExactProblem, Statement
 from fastml._multiclass.pairs import ClassPairs
 from fastml._nystrom.machines import OnLandmarks
+from fastml._runtime.threads import ThreadPool
 from fastml._validation import parameters as rules
 from fastml._validation.arrays import as_numbers, as_targets
 from fastml._validation.bounds import weighted_bounds
@@ -46,7 +47,7 @@ class KernelRegressor(Regressor, KernelMachine):
     def _read_targets(self, y: ArrayLike, rows: int) -> Array:
         return as_numbers(self, as_targets(self, y, rows))
 
-    def _state_problem(self, y: Array, rows: Array, weights: Array) -> Statement:
+    def _state_problem(self, y: Array, rows: Array, weights: Array, pool: ThreadPool) -> Statement:
         problem = ExactProblem(self._machine(), ClassPairs.single(len(rows), "regression"), y[rows])
         return Statement(problem, weighted_bounds(float(self.C), weights))
 

@@ -60,7 +60,7 @@ def _stationary_roundings(steepest: float, formula: Formula, rows: RowScales) ->
     """
     of_the_measure = steepest * (4 + rows.summation * (_ONE_OVER_E + rows.cancellation))
     if not rows.inputs_are_rounded:
-        return np.full(len(rows.norms), of_the_measure)
+        return np.broadcast_to(of_the_measure, len(rows.norms))
     roundings = formula.gamma * rows.norms
     if formula.measure != MANHATTAN_DISTANCE:
         np.sqrt(roundings, out=roundings)

@@ -48,6 +48,7 @@ _SPARSE_ROW_VALUES = 64  # reading a row's entries takes as long as so many kern
 _LONG_RUN = 256  # columns; they often come by class, and sums of one sign cost float32 digits
 # A cache's columns are cut into stretches, so that threads need not all read the same ones.
 _STRETCH, _MOST_STRETCHES = 2048, 8
+_FEWEST_DENSE_ROWS = 48  # in a task; they repay reading a stretch
 # Symmetry is worth using in a part of a product that has this share of its values, and this cost.
 _MIRRORED_SHARE, _MIRRORED_CYCLES = 0.1, 6e7
 _FEWEST_BANDS = 6  # of a symmetric product; each one's corner is computed whole
@@ -315,6 +316,7 @@ class NamedOperator(KernelOperator):
     def row_writer(self, columns: Array) -> RowWriter:
         count = 1 << int(np.log2(np.clip(len(columns) / _STRETCH, 1, _MOST_STRETCHES)))
         firsts = [len(columns) * stretch // count for stretch in range(count + 1)]
+        fewest = TILE_ROWS if self.indexes_columns else _FEWEST_DENSE_ROWS
         sweep_of = cache(
             lambda k: self._columns.sweep_over(columns[firsts[k] : firsts[k + 1]], CALLING_THREAD)
         )
@@ -333,7 +335,7 @@ class NamedOperator(KernelOperator):
                     )
 
             if height:
-                pool.over_rows(work, count * height, firsts[1] * self.cycles, TILE_ROWS)
+                pool.over_rows(work, count * height, firsts[1] * self.cycles, fewest)
 
         return write
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._arrays import Array, nonzero_places
+from fastml._arrays import Array
 from fastml._dual.context import Budget, Context
 from fastml._dual.decomposition import solvers_at_once
 from fastml._dual.duplicates import Duplicates
@@ -232,7 +232,7 @@ class ExactSolver:
         If there is no time for a pass over all rows, it solves as many of them as it can.
         """
         pairs, settings, path = self._pairs, self._settings, self._paths[fold]
-        everyone, last_share = pairs.rows_of(pair), self._shares_solved.get((fold, pair), 0.0)
+        everyone, last_share = pairs.rows_of(pair, pool), self._shares_solved.get((fold, pair), 0.0)
         numbers = everyone[pool.elementwise(lambda own: duplicates.bounds[own] > 0, everyone)]
         start = path[0].coefficients if last_share == 1 else self._start
         if start is not None:
@@ -263,7 +263,7 @@ class ExactSolver:
                 solution = solver.solve(settings.tol)
             if share < 1:  # no pass has measured the other rows' violations
                 solution.gap, solution.outcome = np.inf, Outcome.MAX_TIME
-            support = nonzero_places(solution.alpha)
+            support = pool.nonzero_places(solution.alpha)
             owners, shares = duplicates.share_out(numbers[support], solution.alpha[support] / C)
             pairs.clear(pair, solutions.coefficients)
             solutions.coefficients[pairs.cells(pair, owners)] = shares * C

@@ -9,11 +9,27 @@ import numpy as np
 from fastml._arrays import Array, row_blocks
 from fastml._runtime.clock import now
 from fastml._runtime.memory import require_memory
-from fastml._runtime.threads import ThreadPool
+from fastml._runtime.threads import CALLING_THREAD, ThreadPool
 
 MOST_SINGLE_ROW_CLASSES = 2048  # two million pairs; more than this is a regression target
 _BYTES_PER_PAIR = 160  # for its place in the rows, and its results
 _PAIRS_AT_ONCE = 4096  # that share the time left
+
+
+def _by_class(labels: Array, classes: int, pool: ThreadPool) -> tuple[Array, Array]:
+    """The rows that have a class, in its order. Also a zero, and where each class ends."""
+    bounds = np.arange(-1, classes, dtype=np.min_scalar_type(-1 - classes))
+
+    def sort(part: slice) -> tuple[Array, Array]:
+        short = labels[part].astype(bounds.dtype)  # NumPy then sorts by counting
+        order = short.argsort(kind="stable")
+        ends = short.searchsorted(bounds, "right", order)
+        return part.start + order[ends[0] :], ends - ends[0]
+
+    if len(parts := pool.in_parts(sort, len(labels))) == 1:
+        return parts[0]
+    runs = [order[ends[own] : ends[own + 1]] for own in range(classes) for order, ends in parts]
+    return pool.concatenate(runs), np.sum([ends for _, ends in parts], axis=0)
 
 
 class ClassPairs:
@@ -24,15 +40,14 @@ class ClassPairs:
     class's first place in it, its number of rows, and its slot.
     """
 
-    def __init__(self, labels: Array, names: Array) -> None:
+    def __init__(self, labels: Array, names: Array, pool: ThreadPool = CALLING_THREAD) -> None:
         self.labels, self.names, self.slots = labels, names, max(1, len(names) - 1)
-        short = labels.astype(np.min_scalar_type(-1 - len(names)))  # NumPy then sorts by counting
-        order, classes = short.argsort(kind="stable"), np.arange(self.slots + 1)
-        ends = short.searchsorted(np.arange(-1, self.slots + 1, dtype=short.dtype), "right", order)
-        self.order, self.sizes = order[ends[0] :], ends[1:] - ends[:-1]
+        classes = np.arange(self.slots + 1)
+        self.order, ends = _by_class(labels, len(classes), pool)
+        self.sizes = ends[1:] - ends[:-1]
         self.classes = np.array((classes[:, None] < classes).nonzero()).T
         self.spans = np.empty((len(self.classes), 2, 3), np.int64)
-        self.spans[..., 0] = (ends - ends[0])[self.classes]
+        self.spans[..., 0] = ends[self.classes]
         self.spans[..., 1] = self.sizes[self.classes]
         self.spans[..., 2] = self.classes[:, ::-1] - (1, 0)
         self.lengths = self.spans[:, 0, 1] + self.spans[:, 1, 1]
@@ -63,9 +78,9 @@ class ClassPairs:
         """Each class's rows."""
         return np.split(self.order, self.sizes.cumsum()[:-1])
 
-    def rows_of(self, pair: int) -> Array:
+    def rows_of(self, pair: int, pool: ThreadPool = CALLING_THREAD) -> Array:
         (first, count, _), (other, other_count, _) = self.spans[pair].tolist()
-        return np.concatenate(
+        return pool.concatenate(
             [self.order[first : first + count], self.order[other : other + other_count]]
         )
 

@@ -4,9 +4,11 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import Self, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastml._arrays import Array, address_of, aligned_empty, round_up, row_blocks
 from fastml._runtime.clock import now
@@ -160,6 +162,10 @@ class ThreadPool:
                 line, parts = self._helpers.idle.defer(line, arguments), parts * _FINER
             loop((line, parts, top, stop, unit, address_of(own), 0), arguments)
             top = stop
+
+    def job(self, tasks: int, cycles: float) -> tuple[int, ...]:
+        """For compiled code that posts so many tasks again and again, with these cycles in all."""
+        return self._line_for(cycles, tasks, 0), tasks, 0, tasks, 1, 0, 0
 
     @contextmanager
     def deferring(self) -> Iterator[None]:
@@ -331,7 +337,24 @@ class ThreadPool:
     def places_where(self, condition: Callable[[slice], Array], count: int) -> Array:
         """`np.flatnonzero` of a mask that is made `in_parts`."""
         found = self.in_parts(lambda own: own.start + condition(own).nonzero()[0], count)
-        return np.concatenate(found) if len(found) > 1 else found[0]
+        return self.concatenate(found) if len(found) > 1 else found[0]
+
+    def concatenate(self, vectors: Sequence[Array]) -> Array:
+        """Of one type."""
+        starts = [0, *accumulate(map(len, vectors))]
+        if starts[-1] <= _NUMPY_PART:
+            return np.concatenate(vectors)
+        out = np.empty(starts[-1], vectors[0].dtype)
+        self.each(
+            lambda k: np.copyto(out[starts[k] : starts[k + 1]], vectors[k]), range(len(vectors))
+        )
+        return out
+
+    def full(self, count: int, value: float, dtype: DTypeLike = np.float64) -> Array:
+        """`np.full`. The first write to each page is slow, and so the threads share those."""
+        out = np.empty(count, dtype)
+        self.in_parts(lambda own: out[own].fill(value), count)
+        return out
 
     def nonzero_places(self, vector: Array) -> Array:
         is_mask = vector.dtype == bool

@@ -264,6 +264,10 @@ def test_long_vectors_in_parts_match_numpy_on_any_threads(count):
             assert_array_equal(pool.elementwise(np.less, a, b), a < b, strict=True)
             places = pool.places_where(lambda own: a[own] < b[own], count)
             assert_array_equal(places, np.flatnonzero(a < b))
+            assert_array_equal(pool.concatenate([a, a[:0], b[1:]]), np.append(a, b[1:]))
+            assert_array_equal(
+                pool.full(count, 2, np.int8), np.full(count, 2, np.int8), strict=True
+            )
             assert pool.largest_magnitude(a) == abs(a).max()
             sums.add(sum(pool.in_parts(lambda own: a[own].sum(), count)))
     assert list(sums) == [pytest.approx(a.sum())]

@@ -167,7 +167,7 @@ def test_blocks_side_by_side_stay_within_the_cache(set_counts, megabytes, most):
 def test_each_set_side_by_side_moves_as_it_would_alone(sizes, threads, is_wide):
     rng = np.random.default_rng(sum(sizes))
     X, gradient = rng.uniform(size=(2400, 40 if is_wide else 2)), rng.normal(size=2400)
-    sets = Lists(rng.permutation(2400).reshape(8, 300)[: len(sizes)], np.array(sizes))
+    sets = Lists(np.sort(rng.permutation(2400).reshape(8, 300))[: len(sizes)], np.array(sizes))
     alone, together = (all_free(X, 0.2 if is_wide else 200.0, gradient) for _ in range(2))
     solver = WorkingSetSolver(steps := Budget(-1, ThreadPool(1)))
     solver.aim = Mock(return_value=0.1)

@@ -80,6 +80,17 @@ def test_a_set_of_a_large_problem_is_mostly_spread_over_the_violators():
     assert np.bincount(chosen // 1000).min() >= 25
 
 
+@pytest.mark.parametrize(("target", "has_the_worst"), [(0.5, False), (0.8, True)])
+def test_cached_rows_come_first_only_while_they_can_move(target, has_the_worst):
+    rows, high = np.arange(2000), np.arange(2000) % 2.0
+    operator = NamedOperator.of(Kernel("rbf", 1.0), high[:, None])
+    cache = CachedKernelRows(operator, rows, ThreadPool(1), np.empty(2000 * 800))
+    variables = at_zero((2 * high - 1) * np.where(rows < 1998, 0.35, 0.5), high)
+    cache.add_product(rows[:800], np.zeros(800), variables)  # which fills it
+    chosen = ActiveSet(variables, cache, False).select_worst(400, rows[:0], target)
+    assert ({1998, 1999} <= set(chosen)) == has_the_worst
+
+
 @pytest.fixture
 def completions(monkeypatch):
     calls, complete = [], CachedKernelRows._complete

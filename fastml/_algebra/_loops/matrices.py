@@ -90,10 +90,11 @@ def add_gathered_rows(
             at(sums, 0)[j] += weight * values[at(columns, 0)[j]]
 
 
-@native
-def complete_symmetric(block: Array, known: Array, unknown: Array, corner: Array) -> None:
-    """Fill the `unknown` rows of a symmetric block from its `known` rows and its missing corner."""
-    for i in range(len(unknown)):
+@shared
+def complete_symmetric(
+    part: Part, block: Array, known: Array, unknown: Array, corner: Array
+) -> None:
+    for i in range(part[0], part[1]):
         values = at(block, unknown[i] * block.shape[1])
         for j in range(len(known)):
             values[known[j]] = block[known[j], unknown[i]]

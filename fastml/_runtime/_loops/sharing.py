@@ -130,14 +130,23 @@ def _post(job: Job, arguments: tuple[object, ...]) -> None:
     raise_if_any(_run(job, task, stored, size))
 
 
-def shared(loop: Compiled) -> Compiled:
-    """The form that `ThreadPool.run` takes of a function whose first argument is a `Part`."""
-    compiled = loop if is_jitted(loop) else helper(loop)  # it is, if other loops call it too
+def _posting(loop: Compiled, compiled: Compiled) -> Compiled:
     # Numba could not cache a closure, so `as_task` is a global of a copy of the function.
     post = FunctionType(_post.__code__, globals() | {"as_task": task_maker(compiled)})
     post.__module__ = loop.__module__
     post.__qualname__ = f"{loop.__module__.rpartition('.')[2]}_{loop.__qualname__}"
     post.__name__ = loop.__name__
-    posting = native(post)
+    return post
+
+
+def shared(loop: Compiled) -> Compiled:
+    """The form that `ThreadPool.run` takes of a function whose first argument is a `Part`."""
+    compiled = loop if is_jitted(loop) else helper(loop)  # it is, if other loops call it too
+    posting = native(_posting(loop, compiled))
     vars(posting)["for_one_part"] = compiled
     return posting
+
+
+def shared_by_loops(loop: Compiled) -> Compiled:
+    """As `shared`, for compiled code to call with a `ThreadPool.job` and a tuple of arguments."""
+    return helper(_posting(loop, helper(loop)))
