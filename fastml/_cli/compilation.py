@@ -107,9 +107,7 @@ def _kernel_jobs() -> Iterator[_Job]:
     yield _job(SVC(gamma=0.1), np.asarray, 4000, 120)  # every row is needed
     yield _job(SVC(gamma=0.1, tol=1e-9, C=1e9), np.asarray, 4000, 120)
     yield _job(SVC(n_jobs=2), np.asarray, 32_000, 8)  # violations in blocks, and waiting helpers
-    for tol in 1e-3, 1e-9:  # SMO in halves, in either precision
-        yield _job(fastml.SVR(C=30, epsilon=0, gamma=0.2, tol=tol), np.asarray, 1500, 8)
-    yield _neighbours
+    yield _working_sets
     yield _fast_sums
     yield _sparse_products
     yield _several_targets
@@ -121,8 +119,8 @@ def _kernel_jobs() -> Iterator[_Job]:
         yield _job(SVC(kernel="precomputed"), square, rows, 8, classes=3)
 
 
-def _neighbours() -> None:
-    """Several sets where the rows are in boxes, and one where they are too few for that."""
+def _working_sets() -> None:
+    """Sets of neighbours: several where the rows are in boxes, and else one. Then one in halves."""
     X, budget = np.random.default_rng(0).uniform(size=(5000, 2)), Budget(-1, ThreadPool(1))
     exact = NamedOperator.of(Kernel("rbf", 1e4), X)
     for operator, rows in product(filter(None, (exact, exact.in_float32())), (500, len(X))):
@@ -130,8 +128,10 @@ def _neighbours() -> None:
             np.zeros(rows), X[:rows, 0].copy(), -np.ones(rows), np.ones(rows), 0.0
         )
         active = ActiveSet(variables, KernelRows(operator, np.arange(rows), budget.pool), False)
-        solver = SideBySideSolver(WorkingSetSolver(budget), budget)
-        solver.solve(active, select_sets(active, 100, 2), 0.1)
+        solver = WorkingSetSolver(budget)
+        SideBySideSolver(solver, budget).solve(active, select_sets(active, 100, 2), 0.1)
+        solver.usual_steps = 1e4
+        solver.solve(active, np.arange(min(rows, 1000)), 0.1)
 
 
 def _fast_sums() -> None:

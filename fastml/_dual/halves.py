@@ -12,7 +12,7 @@ from fastml._dual._loops import halves as loops
 from fastml._jit.simd import VECTOR_BYTES
 
 # Fewer variables, or fewer steps in a round, repay neither the sorting nor the threads' exchanges.
-_FEWEST_VARIABLES, _FEWEST_STEPS = 500, 800
+_FEWEST_VARIABLES, _FEWEST_STEPS = 1000, 800
 _VARIABLES_PER_STEP = 16  # of a half's turn; longer turns waste steps
 
 

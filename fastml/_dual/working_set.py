@@ -44,7 +44,7 @@ class WorkingSetSolver:
 
     def __init__(self, budget: Budget, time_lost: float = 0.0) -> None:
         self._budget, self.time_lost, self._took_few_steps = budget, time_lost, False
-        self._usual_steps = 0.0  # of the last few rounds
+        self.usual_steps = 0.0  # of the last few rounds
 
     @property
     def needs_newton(self) -> bool:
@@ -63,7 +63,7 @@ class WorkingSetSolver:
         size, budget, use_newton = len(working_set), self._budget, self.needs_newton
         aim = self.aim(active, size, target)
         allowed = budget.allowance(size * (_SMO_STEPS_BEFORE_NEWTON if use_newton else SMO_STEPS))
-        if halves.are_worthwhile(size, self._usual_steps):
+        if halves.are_worthwhile(size, self.usual_steps):
             working_set, cut = halves.halved(working_set, active.kernel_rows.principal_scores)
         else:
             working_set, cut = np.sort(working_set), None  # so that the rows are read in order
@@ -71,12 +71,12 @@ class WorkingSetSolver:
         space = smo_space(block.shape[1], block.dtype)
         given = block, active.variables, active.fixed_mass, working_set, active.middle, aim, allowed
         steps, count, gap = (
-            optimise_in_halves(*given, space, cut, budget.pool.job(2, self._usual_steps * size))
+            optimise_in_halves(*given, space, cut, budget.pool.job(2, self.usual_steps * size))
             if cut
             else smo.optimise(*given, space, None)
         )
         budget.steps += steps
-        self._usual_steps = (self._usual_steps + steps) / 2
+        self.usual_steps = (self.usual_steps + steps) / 2
         if keeps_slopes:
             slopes = space.moves[smo.BASES, :size] + active.middle + space.work[0, :size]
             active.variables.gradient[working_set] = slopes

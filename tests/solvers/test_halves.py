@@ -71,16 +71,14 @@ def test_a_set_meets_its_kkt_conditions_and_keeps_its_sums(size, epsilon, has_ma
 
 
 def test_halves_that_undo_each_other_give_way():
-    """Each half has a copy of the same two points, so together they step twice too far."""
-    X, rows = np.tile([[0.0], [1.0]], (128, 1)), np.arange(256)
-    own = kernel_rows(X)
-    own.principal_scores = rows
-    variables = Variables(
-        np.zeros(256), X[:, 0].copy(), np.full(256, -0.02), np.full(256, 0.02), 0.0
-    )
-    steps, *_ = solved_in_halves(own, variables, False, 10**6, CALLING_THREAD)
-    assert steps < 500
-    assert np.ptp(X[:, 0] - exact_gram(X, X, "rbf", 0.5) @ variables.alpha) <= 1e-3
+    """Each half has a copy of the same points, so together they step twice too far."""
+    X, y = (np.concatenate([own, own]) for own in wave(256, 30))
+    rows, bounds = kernel_rows(X), np.full(512, 1e3)
+    rows.principal_scores = rows.rows
+    variables = Variables(np.zeros(512), y.copy(), -bounds, bounds, 0.0)
+    steps, *_ = solved_in_halves(rows, variables, False, 10**6, CALLING_THREAD)
+    assert steps < 1000
+    assert np.ptp(y - exact_gram(X, X, "rbf", 0.5) @ variables.alpha) <= 1e-3
 
 
 @given(st.integers(200, 2048), st.booleans())
