@@ -195,9 +195,9 @@ def test_an_adaptive_cluster_without_workers_is_waited_for(monkeypatch):
     options = {"n_workers": 0, "processes": False, "dashboard_address": None, "protocol": "tcp://"}
     with distributed.LocalCluster(host="127.0.0.1", **options) as cluster:
         cluster.adapt(minimum=0, maximum=1, interval="1500ms")
-        words = "fit", DEALS, "--target", "price", "--json"
+        words = "fit", DEALS, "--target", "price", "--tol", "1e-7", "--json"
         there = succeeds(*words, "--scheduler", cluster.scheduler_address)
-    assert there["test"] == pytest.approx(succeeds(*words)["test"], rel=1e-2)
+    assert there["test"] == pytest.approx(succeeds(*words)["test"], rel=1e-5)
 
 
 def test_a_scheduler_that_cannot_start_workers_says_so(monkeypatch):
